@@ -1,0 +1,326 @@
+package breakwater
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/breakwater-cache/breakwater/internal/coding"
+	"github.com/breakwater-cache/breakwater/internal/limit"
+	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/store"
+)
+
+const (
+	maxHeaderSize = 64 << 10
+	// markerLife is how long requests skip the lock after an unshareable response.
+	markerLife = 5 * time.Minute
+	// unhandled is the status when no handler answered. Caddy's empty 200 is not a page.
+	unhandled = 0
+)
+
+// trip is one request to the origin, detached or not: what is needed to judge
+// its response and to bring the store up to date.
+type trip struct {
+	h      *Handler
+	key    store.Key
+	asked  http.Header // the request's, before later handlers change it
+	before http.Header // the response's, before later handlers change it
+	accept coding.Accept
+	stale  *store.Entry
+	probe  *probe
+	late   bool // its client gave up on the lock, so its response is not stored
+
+	began, sent time.Time
+	position    store.Position
+	turn        limit.Turn
+}
+
+// verdict is a response's head, judged.
+type verdict struct {
+	meta        store.Meta
+	ownHeader   store.Header // for the client that it was fetched for
+	length      int64        // as declared, or -1
+	reason      outcome.Reason
+	failure     rules.Condition // not 0 if it must not replace a page
+	shareable   bool            // waiters may have it, stored or not
+	revalidated bool
+	err         error // what a handler returned instead of a response
+}
+
+// begin must be followed by the memory store's EndFetch.
+func (t *trip) begin(q *request) {
+	t.h, t.key = q.h, q.key
+	t.asked, t.before = q.r.Header.Clone(), q.w.Header().Clone()
+	t.accept = coding.ParseAccept(q.visitor.AcceptEncoding)
+	t.probe, q.probe = q.probe, nil
+	t.h.memory.BeginFetch(&t.key)
+	t.began, t.position = time.Now(), t.h.store.Position()
+	if q.stale != nil && t.h.memory.Admits(q.stale) {
+		t.stale = q.stale
+	}
+}
+
+func (t *trip) selects(fields string) store.Variant { return t.h.keys.Variant(t.asked, fields) }
+
+func (t *trip) send() {
+	t.sent = time.Now()
+	t.h.counters.Fetches.Add(1)
+}
+
+// answeredWith does the accounting for a response's head.
+func (t *trip) answeredWith(status int) {
+	t.turn.Answered()
+	t.probe.settle(status)
+	t.h.counters.FetchSeconds.Observe(time.Since(t.sent).Seconds())
+	if rules.IsOriginError(status) {
+		t.h.counters.FetchErrors.Add(1)
+	}
+}
+
+// judge decides what may be done with a response, from what later handlers
+// added to its header. err is set if they returned the status as an error.
+func (t *trip) judge(status int, added store.Header, err error) verdict {
+	now, fields := time.Now(), added.Fields()
+	judged := t.h.settings.Policy.Judge(rules.Exchange{Status: status, Header: fields, Credentialed: t.key.Credentialed, Sent: t.sent, Received: now})
+	v := verdict{reason: judged.Reason, length: -1, err: err, meta: store.Meta{
+		Key: t.key, Status: status, HandlerError: err != nil, Tags: rules.Tags(fields),
+		Freshness: judged.Freshness, Began: t.began, Received: now, Position: t.position,
+	}}
+	if n, err := strconv.ParseInt(fields.Get("Content-Length"), 10, 64); err == nil && n >= 0 && status != http.StatusNoContent {
+		v.length = n
+	}
+	v.meta.Vary, _ = rules.VaryFields(fields)
+	v.meta.Variant, v.meta.VariantLabel = t.selects(v.meta.Vary), t.h.keys.VariantLabel(t.asked, v.meta.Vary)
+	t.prepareHeader(&v, added, fields, &judged)
+	if v.reason == outcome.None || v.reason == outcome.NoLifetime || v.reason == outcome.StatusCode {
+		v.reason = cmp.Or(t.objection(&v), v.reason)
+	}
+	if v.failure = t.failureOf(status, err); v.failure != 0 {
+		v.shareable = v.reason == outcome.None || v.reason == outcome.NoLifetime || v.reason == outcome.StatusCode
+		if v.reason != outcome.None || t.stale != nil {
+			v.reason = outcome.OriginError
+		}
+	}
+	if v.reason == outcome.None {
+		t.setLifetimes(&v.meta, rules.HasValidator(fields))
+		// What arrives stale is stored, but each request has to validate it.
+		f := &v.meta.Freshness
+		v.shareable = f.Remaining+t.h.settings.Stale.Window(f, rules.Updating) > 0
+	}
+	if t.late {
+		v.reason = cmp.Or(v.reason, outcome.LockTimeout)
+	}
+	return v
+}
+
+func (t *trip) prepareHeader(v *verdict, added store.Header, fields http.Header, judged *rules.Verdict) {
+	drop := append(rules.Unrelayed(fields), "Content-Length", "Age")
+	source, known := coding.Parse(strings.Join(fields["Content-Encoding"], ","))
+	if known {
+		v.meta.Coding, drop = source, append(drop, "Content-Encoding")
+	}
+	v.meta.Compressible = known && !judged.NoTransform && judged.Reason != outcome.Stream && v.err == nil &&
+		coding.Compressible(cmp.Or(rules.MediaType(fields), rules.MediaType(t.before))) &&
+		(source != coding.Identity || v.length < 0 || v.length >= coding.MinLength) &&
+		!rules.ParseCacheControl(t.before["Cache-Control"]).NoTransform
+	v.ownHeader = added.Without(func(name string) bool { return slices.Contains(drop, name) })
+	if _, dated := fields["Date"]; !dated && v.err == nil {
+		v.ownHeader = v.ownHeader.With("Date", v.meta.Received.UTC().Format(http.TimeFormat))
+	}
+	if v.meta.Header = v.ownHeader; len(judged.OwnFields) > 0 {
+		v.meta.Header = v.ownHeader.Without(func(name string) bool { return slices.Contains(judged.OwnFields, name) })
+	}
+	if v.meta.Status >= http.StatusBadRequest {
+		v.meta.Kind = store.Negative
+	}
+}
+
+// objection adds the reasons that depend on this site to those of HTTP.
+func (t *trip) objection(v *verdict) outcome.Reason {
+	earlier := rules.ParseCacheControl(t.before["Cache-Control"])
+	switch ignored := t.h.settings.Policy.IgnoreCacheControl; {
+	case earlier.Private && !ignored:
+		return outcome.Private
+	case earlier.NoStore && !ignored:
+		return outcome.NoStore
+	case v.length > t.h.settings.MaxObjectSize:
+		return outcome.TooLarge
+	case len(v.meta.Header)+len(v.meta.Tags) > maxHeaderSize:
+		return outcome.HeadersTooLarge
+	}
+	for name := range strings.SplitSeq(v.meta.Vary, ",") {
+		if slices.Contains(t.h.plan.AddedHeaders, name) {
+			return outcome.Vary
+		}
+	}
+	return outcome.None
+}
+
+func (t *trip) failureOf(status int, err error) rules.Condition {
+	condition := rules.StatusCondition(status)
+	switch {
+	case !rules.IsOriginError(status):
+		if t.stale == nil || !t.h.inStaleWindow(t.stale, condition) {
+			return 0
+		}
+	case err == nil || status == http.StatusTooManyRequests:
+	case status == http.StatusGatewayTimeout:
+		return rules.Timeout
+	case strings.Contains(err.Error(), "malformed"):
+		return rules.InvalidHeader
+	default:
+		return rules.Error
+	}
+	return condition
+}
+
+func (t *trip) setLifetimes(m *store.Meta, hasValidator bool) {
+	s, f := t.h.settings, &m.Freshness
+	if f.Source == rules.TTL && m.Kind == store.Page && s.HotTTL > 0 && t.stale != nil && t.stale.Hits.Load() >= s.HotHits {
+		f.Source, f.Remaining = rules.HotTTL, s.HotTTL
+	}
+	if f.Source.Configured() {
+		f.Remaining = s.Jitter.Add(f.Remaining)
+	}
+	if m.Kind != store.Page {
+		return
+	}
+	// Early enough for a fetch twice as slow as this one, and at a random
+	// point, so that pages stored together are not refreshed together.
+	took, spread := m.Received.Sub(t.sent), (0.02+0.08*rand.Float64())*float64(f.Remaining)
+	m.Lead = min(2*took+time.Duration(spread), f.Remaining/4*3)
+	if m.Inactive, m.Keep = s.Inactive, s.Stale.Window(f, ^rules.Condition(0)); hasValidator {
+		m.Keep = max(m.Keep, s.Inactive)
+	}
+}
+
+// revalidated judges the stale entry as a 304 has updated it.
+func (t *trip) revalidated(added store.Header) (verdict, *store.Entry) {
+	old, updates := t.stale, added.Without(func(name string) bool { return !rules.Updates(name) })
+	merged := old.Header.Without(func(name string) bool { return name == "Date" || updates.Mentions(name) }) + updates
+	// This and the tags are not in the stored header, but stand unless the 304 has them.
+	if old.Freshness.Source == rules.AccelExpires && !updates.Mentions("X-Accel-Expires") {
+		merged = merged.With("X-Accel-Expires", strconv.Itoa(int(old.Freshness.Remaining.Seconds())))
+	}
+	v := t.judge(old.Status, merged, nil)
+	v.meta.Tags, v.meta.Compressible = cmp.Or(v.meta.Tags, old.Tags), old.Compressible
+	v.meta.Coding, v.revalidated = old.Coding, true
+	t.announceCodings(&v)
+	return v, old.Renewed(v.meta)
+}
+
+// announceCodings adds Vary: Accept-Encoding to a response that clients may get
+// in different codings.
+func (t *trip) announceCodings(v *verdict) {
+	negotiated := v.meta.Coding != coding.Identity || v.meta.Compressible && len(t.h.offers(&v.meta)) > 0
+	if negotiated && !httpguts.HeaderValuesContainsToken(v.ownHeader.Fields()["Vary"], "Accept-Encoding") {
+		v.ownHeader, v.meta.Header = v.ownHeader.With("Vary", "Accept-Encoding"), v.meta.Header.With("Vary", "Accept-Encoding")
+	}
+}
+
+// complete makes the entry for a whole body, or changes v to say why there is
+// none. With compress set, it holds only the coding that the client wants: the
+// next visitors probably want the same, and it is a fraction of the size.
+func (t *trip) complete(v *verdict, body []byte, repl *caddy.Replacer, compress bool) *store.Entry {
+	plain, err := coding.Decode(v.meta.Coding, body, t.h.settings.MaxObjectSize)
+	switch {
+	case errors.Is(err, coding.ErrTooLarge):
+		v.reason = outcome.TooLarge
+		return nil
+	case err != nil:
+		v.reason, v.failure = outcome.Incomplete, rules.Error
+		return nil
+	case v.err == nil && t.h.plan.FromFastCGI(repl) && cutShort(&v.meta, plain):
+		v.reason, v.failure = outcome.Incomplete, rules.InvalidHeader
+		return nil
+	}
+	v.meta.Length = int64(len(plain))
+	v.meta.Compressible = v.meta.Compressible && len(plain) >= coding.MinLength
+	t.announceCodings(v)
+	held := v.meta.Coding
+	if held == coding.Identity && compress && v.reason == outcome.None {
+		held = t.accept.Choose(t.h.offers(&v.meta), held)
+		body = coding.Encode(held, plain)
+	}
+	return store.NewEntry(v.meta, held, body)
+}
+
+// cutShort reports whether PHP died while it made a page. FastCGI frames such a
+// response like any other: it is empty, or its HTML does not end.
+func cutShort(m *store.Meta, body []byte) bool {
+	mediaType := rules.MediaType(m.Header.Fields())
+	if mediaType != "text/html" {
+		return mediaType == "" && len(body) == 0 && m.Status == http.StatusOK
+	}
+	closes := func(html []byte) bool { return bytes.Contains(bytes.ToLower(html), []byte("</html")) }
+	return !closes(body[max(0, len(body)-512):]) && !closes(body) && bytes.Contains(bytes.ToLower(body), []byte("<html"))
+}
+
+// commit brings the store up to date with a verdict: in memory now, and in Redis
+// in the background, after which it calls then. e is the entry to store, if any.
+func (t *trip) commit(v *verdict, e *store.Entry, then func()) {
+	var outdated *store.Entry
+	switch {
+	case v.reason.Unshareable() && v.failure == 0:
+		e, outdated = t.marker(v.reason), t.stale
+	case v.reason != outcome.None:
+		e = nil
+	}
+	if v.failure != 0 && t.stale != nil {
+		t.stale.NoteFailure(v.failure)
+	}
+	if outdated != nil {
+		t.h.memory.Delete(outdated)
+	}
+	if e != nil {
+		if err := t.h.memory.Put(e); err != nil {
+			e, v.reason = nil, cmp.Or(v.reason, declined[err])
+		} else if v.revalidated && !v.shareable {
+			e = nil // validated on every request, so any copy in Redis is as good
+		}
+	}
+	if t.h.redis == nil {
+		then()
+		return
+	}
+	go func() {
+		defer then()
+		if outdated != nil {
+			t.h.store.Delete(outdated)
+		}
+		if e != nil {
+			_ = t.h.store.Put(e) // memory has had its say
+		}
+	}()
+}
+
+var declined = map[error]outcome.Reason{
+	store.ErrPurged: outcome.Purged, store.ErrSuperseded: outcome.Superseded, store.ErrVariants: outcome.Variants,
+}
+
+func (t *trip) marker(reason outcome.Reason) *store.Entry {
+	return store.NewEntry(store.Meta{
+		Kind: store.Marker, Key: t.key, Reason: reason, Began: t.began, Received: time.Now(), Position: t.position,
+		Freshness: rules.Freshness{Remaining: min(markerLife, t.h.settings.Inactive)},
+	}, coding.Identity, nil)
+}
+
+// statusOf is the status that Caddy gives a handler's error.
+func statusOf(err error) int {
+	if handlerErr, ok := errors.AsType[caddyhttp.HandlerError](err); ok && handlerErr.StatusCode != 0 {
+		return handlerErr.StatusCode
+	}
+	return http.StatusInternalServerError
+}

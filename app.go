@@ -1,0 +1,226 @@
+package breakwater
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/breakwater-cache/breakwater/internal/admin"
+	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/routes"
+	"github.com/breakwater-cache/breakwater/internal/spool"
+	"github.com/breakwater-cache/breakwater/internal/stats"
+	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/store/memory"
+	"github.com/breakwater-cache/breakwater/store/redis"
+)
+
+// App holds the defaults for every cache handler. It turns nothing on.
+type App struct {
+	config.Options
+
+	ctx      caddy.Context
+	handlers []*Handler
+	start    func()
+	ready    atomic.Bool
+
+	tiers        []*tier
+	queryFilters []*Handler // one for each way of filtering queries
+	shared       []any      // keys in the pool
+}
+
+// CaddyModule returns the Caddy module information.
+func (*App) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "cache", New: func() caddy.Module { return new(App) }}
+}
+
+// Provision implements caddy.Provisioner.
+func (a *App) Provision(ctx caddy.Context) error {
+	// Caddy starts apps in random order, so a request may come before Start.
+	a.ctx, a.start = ctx, sync.OnceFunc(a.startHandlers)
+	if err := a.Check(); err != nil {
+		return err
+	}
+	return ctx.GetMetricsRegistry().Register(admin.Collector{Backend: backend{a}})
+}
+
+// Start implements caddy.App.
+func (a *App) Start() error {
+	a.start()
+	return nil
+}
+
+// Stop implements caddy.App.
+func (a *App) Stop() error { return nil }
+
+// Backend implements admin.App.
+func (a *App) Backend() admin.Backend { return backend{a} }
+
+// Cleanup gives up the shared state, which the next configuration has already
+// taken if it wants it.
+func (a *App) Cleanup() error {
+	for _, h := range a.handlers {
+		h.writes.Flush()
+	}
+	running.remove(a)
+	for _, key := range a.shared {
+		_, _ = pool.Delete(key) // no destructor fails
+	}
+	a.shared = nil
+	return nil
+}
+
+func (a *App) startHandlers() {
+	places := a.locate()
+	equals := map[string]int{}
+	for _, h := range a.handlers {
+		name, site, plan := "unplaced", "", routes.Unplaced("the cache is in an error route, a response route or a named route with several callers")
+		if len(places[h]) == 1 {
+			place := places[h][0]
+			signature := place.Signature()
+			digest := sha256.Sum256(fmt.Append(nil, signature, "\n", equals[signature]))
+			equals[signature]++
+			site, h.route, h.namesHosts = place.Site(), place.Route(), place.Hosts() != nil
+			name = fmt.Sprintf("%.60s#%x", site, digest[:6])
+			plan = place.Plan(routes.Options{Trusted: h.settings.Trusted, IgnoredQuery: h.settings.Keys.IgnoreQuery})
+		}
+		h.start(cmp.Or(h.Name, name), site, plan)
+	}
+	// A Redis store replays the fleet's ids as it opens, so the guards come first.
+	running.add(a)
+	for _, h := range a.handlers {
+		h.tier = share(a, h.settings.Store, func() *tier { return openTier(h.settings.Store) })
+		h.budget.AtLeast(2 * h.settings.MaxObjectSize)
+		if !slices.Contains(a.tiers, h.tier) {
+			a.tiers = append(a.tiers, h.tier)
+		}
+		if !slices.ContainsFunc(a.queryFilters, func(other *Handler) bool { return other.queryFilter == h.queryFilter }) {
+			a.queryFilters = append(a.queryFilters, h)
+		}
+	}
+	a.ready.Store(true)
+}
+
+// locate finds each handler's places. It also puts the handlers in an order
+// that does not depend on the order in which Caddy provisioned the servers.
+func (a *App) locate() map[*Handler][]routes.Place {
+	slices.SortStableFunc(a.handlers, func(x, y *Handler) int {
+		return strings.Compare(strings.Join(x.server.Listen, " "), strings.Join(y.server.Listen, " "))
+	})
+	places, searched := map[*Handler][]routes.Place{}, map[*caddyhttp.Server]bool{}
+	for _, h := range a.handlers {
+		if searched[h.server] {
+			continue
+		}
+		searched[h.server] = true
+		for _, place := range routes.Locate(h.server) {
+			if found, ours := place.Handler.(*Handler); ours {
+				places[found] = append(places[found], place)
+			}
+		}
+	}
+	return places
+}
+
+// tier is a store and what goes with it. Blocks with the same store settings
+// share one, across reloads too.
+type tier struct {
+	store  store.Store
+	memory *memory.Store
+	redis  *redis.Store // nil for the memory store
+	locks  lockTable
+	budget spool.Budget
+}
+
+func openTier(settings config.StoreSettings) *tier {
+	t := &tier{memory: memory.New(settings.MaxSize), locks: lockTable{flights: map[string]*flight{}}}
+	t.store = t.memory
+	t.budget.AtLeast(settings.MaxSize / 4)
+	if settings.Redis.URL != "" {
+		// Provision has checked the URL, which is all that can fail.
+		t.redis, _ = redis.Open(settings.Redis, t.memory, caddy.Log().Named("cache.redis"), addIDsHere)
+		t.store = t.redis
+	}
+	return t
+}
+
+// Close is called when no configuration uses the tier any more.
+func (t *tier) Close() { t.store.Close() }
+
+// pool holds what outlives a configuration.
+var pool = caddy.NewUsagePool()
+
+// notes are for all blocks together, like the URLs that people ask about.
+var notes stats.Notes
+
+type pooled struct{ value any }
+
+func (p pooled) Destruct() error {
+	if closer, ok := p.value.(interface{ Close() }); ok {
+		closer.Close()
+	}
+	return nil
+}
+
+// share returns the T that has this key, making it if no configuration has it.
+func share[T any](a *App, key any, create func() T) T {
+	key = [2]any{reflect.TypeFor[T](), key}
+	found, _, _ := pool.LoadOrNew(key, func() (caddy.Destructor, error) { return pooled{create()}, nil })
+	a.shared = append(a.shared, key)
+	return found.(pooled).value.(T)
+}
+
+// running lists the apps that have started: one, or two during a reload.
+var running appList
+
+type appList struct {
+	mu   sync.Mutex
+	apps []*App
+}
+
+func (l *appList) add(a *App) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.apps = append(slices.Clip(l.apps), a)
+}
+
+func (l *appList) remove(a *App) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.apps = slices.DeleteFunc(slices.Clone(l.apps), func(other *App) bool { return other == a })
+}
+
+func (l *appList) all() []*App {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.apps
+}
+
+// tiers returns every store in use.
+func (l *appList) tiers() (tiers []*tier) {
+	for _, a := range l.all() {
+		if !a.ready.Load() {
+			continue
+		}
+		for _, t := range a.tiers {
+			if !slices.Contains(tiers, t) {
+				tiers = append(tiers, t)
+			}
+		}
+	}
+	return tiers
+}
+
+var (
+	_ caddy.App          = (*App)(nil)
+	_ caddy.Provisioner  = (*App)(nil)
+	_ caddy.CleanerUpper = (*App)(nil)
+)

@@ -1,0 +1,187 @@
+package breakwater
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync/atomic"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
+
+	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/detach"
+	"github.com/breakwater-cache/breakwater/internal/ids"
+	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/routes"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/store/redis"
+)
+
+// guard is a Bloom guard: it rations the requests for ids that are not known to
+// exist. Lists go out of date, so it refuses only once those keep missing.
+type guard struct {
+	config.BloomSettings
+	matchers  routes.Matchers
+	loader    *ids.Loader
+	allowance *ids.Allowance
+}
+
+func (g *guard) start(h *Handler, name string) {
+	match, _ := json.Marshal(g.Match) // it was JSON
+	identity := [3]string{name, string(match), g.ID}
+	g.allowance = share(h.app, [2]any{identity, g.Probe}, func() *ids.Allowance { return ids.NewAllowance(g.Probe) })
+	g.loader = &ids.Loader{
+		Options: g.Options,
+		Set:     share(h.app, identity, func() *ids.Set { return ids.NewSet(g.Capacity, g.ErrorRate) }),
+		IDOf:    g.idReader(),
+		Logger:  h.logger.With(zap.String("cache", name)),
+	}
+	g.loader.Start(h.app.ctx)
+}
+
+// idOf returns a request's id, or "" if the guard does not cover it.
+func (g *guard) idOf(r *http.Request) string {
+	captured, matched, _ := g.matchers.Match(r)
+	if !matched {
+		return ""
+	}
+	return detach.Replacer(captured).ReplaceAll(g.ID, "")
+}
+
+// idReader returns idOf for bare URLs, to be used by one goroutine at a time.
+func (g *guard) idReader() func(*url.URL) string {
+	u := new(url.URL)
+	r := caddyhttp.PrepareRequest(&http.Request{Method: http.MethodGet, URL: u, Header: http.Header{}}, caddy.NewReplacer(), nil, nil)
+	original := detach.Original(r).URL
+	return func(listed *url.URL) string {
+		*u = url.URL{Path: cmp.Or(listed.Path, "/"), RawPath: listed.RawPath, RawQuery: listed.RawQuery}
+		*original, r.Host = *u, listed.Host
+		return g.idOf(r)
+	}
+}
+
+// knows reports whether an id may exist. Until the lists have loaded, any may.
+func (h *Handler) knows(g *guard, id string) bool {
+	return !g.loader.Ready() || g.loader.Set.Has(id) ||
+		slices.ContainsFunc(g.RedisKeys, func(key string) bool { return h.redis.MayExist(key, id) })
+}
+
+// askGuard refuses a request for an id that does not exist, or lends it a probe.
+func (h *Handler) askGuard(q *request) (refused bool, err error) {
+	if len(h.guards) == 0 {
+		return false, nil
+	}
+	sent := detach.AsSent(q.r)
+	for _, g := range h.guards {
+		if id := g.idOf(sent); id != "" {
+			status, reason := h.vet(q, g, id)
+			if reason == outcome.None {
+				break
+			} else if reason != outcome.Overloaded {
+				status = cmp.Or(g.Reject, status)
+			}
+			return true, h.refuse(q, status, reason)
+		}
+	}
+	return false, nil
+}
+
+func (h *Handler) vet(q *request, g *guard, id string) (status int, reason outcome.Reason) {
+	switch {
+	case g.Pattern != nil && !g.Pattern.MatchString(id):
+		return http.StatusNotFound, outcome.Pattern
+	case h.knows(g, id):
+		return 0, outcome.None
+	case g.Probe == 0:
+		g.loader.NoteFlood()
+		return http.StatusNotFound, outcome.UnknownID
+	}
+	switch err := g.allowance.Borrow(q.r.Context(), h.settings.QueueTimeout, func() bool { return g.loader.Set.Has(id) }); {
+	case err == nil:
+		q.probe = &probe{guard: g, id: id}
+	case errors.Is(err, ids.ErrSpent):
+		g.loader.NoteFlood()
+		// Not 404: the page may exist, and a search engine would drop it.
+		return http.StatusTooManyRequests, outcome.UnknownID
+	case !errors.Is(err, ids.ErrKnown):
+		return http.StatusServiceUnavailable, outcome.Overloaded
+	}
+	return 0, outcome.None
+}
+
+// probe is a borrowed token. The trip that goes to the origin takes it over, so
+// that a client cannot get it back by hanging up. Its methods accept nil.
+type probe struct {
+	guard   *guard
+	id      string
+	settled atomic.Bool
+}
+
+// settle spends the token if the origin found nothing, or never got to say.
+func (p *probe) settle(status int) {
+	p.adopt(status)
+	p.end(rules.IsNegative(status) || status == statusClientGone)
+}
+
+// adopt learns the id if a response shows that it exists.
+func (p *probe) adopt(status int) {
+	if p != nil && (status/100 == 2 || status == http.StatusNotModified) {
+		p.guard.loader.Set.Learn(p.id)
+	}
+}
+
+func (p *probe) giveBack() { p.end(false) }
+
+func (p *probe) end(spent bool) {
+	if p != nil && !p.settled.Swap(true) {
+		p.guard.allowance.Settle(spent)
+	}
+}
+
+// addIDs tells the guards, here and on the other nodes, that ids exist.
+func addIDs(known redis.IDs) error {
+	var err error
+	for _, t := range addToGuards(known) {
+		if t.redis != nil {
+			err = cmp.Or(err, t.redis.Announce(known))
+		}
+	}
+	return err
+}
+
+func addIDsHere(known redis.IDs) { addToGuards(known) }
+
+// addToGuards returns the stores of the blocks whose guards took any id.
+func addToGuards(known redis.IDs) (tiers []*tier) {
+	for _, a := range running.all() {
+		for _, h := range a.handlers {
+			if (known.Name == "" || known.Name == h.plain.Name) && h.add(known) && a.ready.Load() && !slices.Contains(tiers, h.tier) {
+				tiers = append(tiers, h.tier)
+			}
+		}
+	}
+	return tiers
+}
+
+func (h *Handler) add(known redis.IDs) (took bool) {
+	for _, g := range h.guards {
+		list, idOf := slices.Clone(known.IDs), g.idReader()
+		for _, text := range known.URLs {
+			if u, err := url.Parse(text); err == nil {
+				list = append(list, idOf(u))
+			}
+		}
+		for _, id := range list {
+			if id != "" {
+				g.loader.Set.Add(id)
+				took = true
+			}
+		}
+	}
+	return took
+}

@@ -1,0 +1,317 @@
+package breakwater
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/breakwater-cache/breakwater/internal/config"
+)
+
+// parseDirective parses `cache [<matcher>] { ... }` in a site.
+func parseDirective(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
+	p := parser{Dispenser: h.Dispenser, site: &h}
+	if err := p.parse(); err != nil {
+		return nil, err
+	}
+	var global config.Options
+	if app, ok := h.Option("cache").(httpcaddyfile.App); ok {
+		if err := caddy.StrictUnmarshalJSON(app.Value, &global); err != nil {
+			return nil, err
+		}
+	}
+	whole, err := complete(p.options, global)
+	if err == nil {
+		err = whole.CheckTogether()
+	}
+	if err != nil {
+		p.Reset()
+		p.Next()
+		return nil, p.WrapErr(err)
+	}
+	return &Handler{Options: p.options}, nil
+}
+
+// parseGlobalOption parses the global `cache { ... }`.
+func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
+	if d.Next(); earlier != nil {
+		return nil, d.Err("there is already a global cache block; join the two")
+	}
+	options, err := parseOutsideSite(d.NextSegment())
+	return httpcaddyfile.App{Name: "cache", Value: caddyconfig.JSON(options, nil)}, err
+}
+
+// presetOptions returns what a preset stands for: nothing, if it is not one.
+func presetOptions(name string) (config.Options, error) {
+	tokens, err := caddyfile.Tokenize(config.Preset(name), "preset "+name)
+	if err != nil {
+		return config.Options{}, err
+	}
+	return parseOutsideSite(tokens)
+}
+
+func parseOutsideSite(segment caddyfile.Segment) (config.Options, error) {
+	httpcaddyfile.NewShorthandReplacer().ApplyToSegment(&segment)
+	p := parser{Dispenser: caddyfile.NewDispenser(segment)}
+	err := p.parse()
+	return p.options, err
+}
+
+// parser copies a block's words into Options. Whether they are good values is
+// for Options.Check to say, which it asks after each line.
+type parser struct {
+	*caddyfile.Dispenser
+	site    *httpcaddyfile.Helper // nil where there are no named matchers
+	options config.Options
+}
+
+// syntax is a block's options, and how to read each.
+type syntax map[string]option
+
+type option struct {
+	usage string
+	// read takes the arguments, and reports whether they fit the usage.
+	read func(args []string) bool
+	// parse, if set, takes the option's tokens instead.
+	parse func() error
+}
+
+func (p *parser) parse() error {
+	if p.Next(); p.NextArg() {
+		return p.Errf("%q is not a matcher; options go in a block, such as `cache { ttl 1m }` with each on its own line", p.Val())
+	}
+	return p.block("cache", p.cacheSyntax())
+}
+
+func (p *parser) block(name string, options syntax) error {
+	for nesting := p.Nesting(); p.NextBlock(nesting); {
+		word := p.Val()
+		o, known := options[word]
+		switch {
+		case !known:
+			return p.Errf("%q is not an option of %s;%s", word, name, config.Advise(word, slices.Sorted(maps.Keys(options))))
+		case o.parse != nil:
+			if err := o.parse(); err != nil {
+				return err
+			}
+		default:
+			if args := p.RemainingArgs(); slices.Contains(args, "") || !o.read(args) || p.NextBlock(p.Nesting()) {
+				return p.Errf("%s: write `%s %s`", word, word, o.usage)
+			}
+		}
+		if err := p.check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *parser) check() error {
+	if err := p.options.Check(); err != nil {
+		return p.WrapErr(err)
+	}
+	return nil
+}
+
+func one[T ~string](usage string, field *T) option {
+	return option{usage: usage, read: func(args []string) bool {
+		if len(args) == 1 {
+			*field = T(args[0])
+		}
+		return len(args) == 1
+	}}
+}
+
+func list(usage string, field *[]string) option {
+	return option{usage: usage, read: func(args []string) bool {
+		*field = append(*field, args...)
+		return len(args) > 0
+	}}
+}
+
+func onOff(field **bool) option {
+	return option{usage: "on|off", read: func(args []string) bool {
+		value := strings.Join(args, " ")
+		*field = new(value != "off")
+		return value == "" || value == "on" || value == "off"
+	}}
+}
+
+func (p *parser) cacheSyntax() syntax {
+	o := &p.options
+	return syntax{
+		"preset": one(strings.Join(config.PresetNames, "|"), &o.Preset),
+		"name":   one("<name>", &o.Name),
+
+		"ttl":            {usage: "[<status>...] <duration>", read: p.readTTL},
+		"negative_ttl":   {usage: "<duration>|off [force]", read: p.readNegativeTTL},
+		"hot_ttl":        {usage: "<duration> [<hits>]", read: p.readHotTTL},
+		"jitter":         one("<percent>|<duration>|off", &o.Jitter),
+		"early_refresh":  onOff(&o.EarlyRefresh),
+		"heuristic":      one("<longest lifetime>", &o.Heuristic),
+		"ignore_headers": list("<name>...", &o.IgnoreHeaders),
+		"honor_client":   onOff(&o.HonorClient),
+
+		"lock":          onOff(&o.Lock),
+		"lock_age":      one("<duration>", &o.LockAge),
+		"lock_timeout":  one("<duration>", &o.LockTimeout),
+		"fetch_timeout": one("<duration>", &o.FetchTimeout),
+
+		"use_stale":          list("<condition>...|off", &o.UseStale),
+		"background_update":  onOff(&o.BackgroundUpdate),
+		"max_stale":          one("<duration>|forever", &o.MaxStale),
+		"max_stale_on_error": one("<duration>|forever", &o.MaxStaleOnError),
+		"inactive":           one("<duration>", &o.Inactive),
+
+		"origin_concurrency":   one("<n>", &o.OriginConcurrency),
+		"degraded_concurrency": one("<n>", &o.DegradedConcurrency),
+		"queue_timeout":        one("<duration>", &o.QueueTimeout),
+
+		"bypass":         p.matcher(&o.Bypass),
+		"ignore_cookies": list("<name>...", &o.IgnoreCookies),
+		"bypass_cookies": list("<name>...", &o.BypassCookies),
+		"ignore_query":   list("<name>...", &o.IgnoreQuery),
+		"sort_query":     onOff(&o.SortQuery),
+		"key_headers":    list("<name>...", &o.KeyHeaders),
+		"key_cookies":    list("<name>...", &o.KeyCookies),
+		"key_extra":      list("<placeholder>...", &o.KeyExtra),
+		"trust":          list("<handler>...", &o.Trust),
+
+		"compress":        list("<encoding>...|off", &o.Compress),
+		"store":           {parse: p.parseStore},
+		"max_size":        one("<size>", &o.MaxSize),
+		"max_object_size": one("<size>", &o.MaxObjectSize),
+
+		"bloom": {parse: p.parseBloom},
+		"purge": {parse: p.parsePurge},
+	}
+}
+
+func (p *parser) readTTL(args []string) bool {
+	if len(args) == 0 {
+		return false
+	}
+	o, duration := &p.options, config.Value(args[len(args)-1])
+	if len(args) == 1 {
+		o.TTL = duration
+	} else if o.StatusTTL == nil {
+		o.StatusTTL = map[string]config.Value{}
+	}
+	for _, status := range args[:len(args)-1] {
+		o.StatusTTL[status] = duration
+	}
+	return true
+}
+
+func (p *parser) readNegativeTTL(args []string) bool {
+	if p.options.ForceNegativeTTL = len(args) == 2 && args[1] == "force"; p.options.ForceNegativeTTL {
+		args = args[:1]
+	}
+	return one("", &p.options.NegativeTTL).read(args)
+}
+
+func (p *parser) readHotTTL(args []string) bool {
+	if len(args) == 2 {
+		p.options.HotHits, args = config.Value(args[1]), args[:1]
+	}
+	return one("", &p.options.HotTTL).read(args)
+}
+
+func (p *parser) parseStore() error {
+	s := &config.Store{}
+	p.options.Store = s
+	if p.Args(&s.Type, &s.URL); p.NextArg() {
+		return p.Err("store: write `store memory` or `store redis <url>`")
+	}
+	if err := p.check(); err != nil {
+		return err
+	}
+	return p.block("store", syntax{"prefix": one("<text>", &s.Prefix), "timeout": one("<duration>", &s.Timeout)})
+}
+
+func (p *parser) parseBloom() error {
+	p.options.Bloom = append(p.options.Bloom, config.Bloom{})
+	b := &p.options.Bloom[len(p.options.Bloom)-1]
+	if p.CountRemainingArgs() > 0 {
+		set, isToken, err := p.matcherToken()
+		if err != nil {
+			return err
+		} else if !isToken || p.NextArg() {
+			return p.Err("bloom: write `bloom [<path>|@<name>] { ... }`")
+		} else if set != nil {
+			b.Match = caddyhttp.RawMatcherSets{set}
+		}
+	}
+	return p.block("bloom", syntax{
+		"id":         one("<placeholder>", &b.ID),
+		"pattern":    one("<regexp>", &b.Pattern),
+		"capacity":   one("<n>", &b.Capacity),
+		"error_rate": one("<p>", &b.ErrorRate),
+		"refresh":    one("<duration>", &b.Refresh),
+		"probe":      one("<misses per second>", &b.Probe),
+		"reject":     one("<status>", &b.Reject),
+		"source": {usage: "file|url|sitemap|redisbloom <location>", read: func(args []string) bool {
+			if len(args) == 2 {
+				b.Sources = append(b.Sources, config.Source{Type: args[0], Location: args[1]})
+			}
+			return len(args) == 2
+		}},
+	})
+}
+
+func (p *parser) parsePurge() error {
+	if p.NextArg() {
+		return p.Err("purge: write a block, such as `purge { allow 127.0.0.1 }` with each option on its own line")
+	}
+	if p.options.Purge == nil {
+		p.options.Purge = &config.Purge{}
+	}
+	o := p.options.Purge
+	return p.block("purge", syntax{
+		"allow":         list("<ip range>...", &o.Allow),
+		"token":         one("<secret>", &o.Token),
+		"path":          one("<prefix>", &o.Path),
+		"on_write":      p.matcher(&o.OnWrite),
+		"trim_location": one("<regexp>", &o.TrimLocation),
+	})
+}
+
+// matcher reads a matcher token, or a matcher written out as after `@name`.
+func (p *parser) matcher(sets *caddyhttp.RawMatcherSets) option {
+	return option{parse: func() error {
+		name, line := p.Val(), *p.Dispenser
+		set, isToken, err := p.matcherToken()
+		if err == nil && !isToken {
+			*p.Dispenser = line
+			set, err = caddyhttp.ParseCaddyfileNestedMatcherSet(p.NewFromNextSegment())
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		} else if isToken && p.NextArg() || !isToken && len(set) == 0 {
+			return p.Errf("%s: write one matcher on each line, such as `%s /admin/*` or `%s @name`", name, name, name)
+		}
+		if set == nil {
+			set = caddy.ModuleMap{}
+		}
+		*sets = append(*sets, set)
+		return nil
+	}}
+}
+
+func (p *parser) matcherToken() (set caddy.ModuleMap, isToken bool, err error) {
+	site := p.site
+	if site == nil {
+		site = &httpcaddyfile.Helper{Dispenser: p.Dispenser}
+	}
+	if set, isToken, err = site.MatcherToken(); err != nil {
+		return nil, false, p.Errf("%v; define it in this site, or write the matcher out here", err)
+	}
+	return set, isToken, nil
+}

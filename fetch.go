@@ -1,0 +1,470 @@
+package breakwater
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
+
+	"github.com/breakwater-cache/breakwater/internal/coding"
+	"github.com/breakwater-cache/breakwater/internal/detach"
+	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/internal/spool"
+	"github.com/breakwater-cache/breakwater/store"
+)
+
+// grace is how long clients wait for the body after its headers. Most bodies
+// arrive within it, and are then compressed once and sent in one piece.
+const grace = 5 * time.Millisecond
+
+var (
+	errStalled  = errors.New("no progress from the origin within fetch_timeout")
+	errUnwanted = errors.New("nobody needs the fetch any more")
+)
+
+// purpose is why a fetch is made.
+type purpose uint8
+
+const (
+	forClient     purpose = iota
+	forRefresh            // in the background, with no client of its own
+	pastLockTimer         // for one client that gave up on the lock; not stored
+)
+
+// fetch is a trip that runs detached from any client. It is the response writer
+// of the handlers after the cache.
+type fetch struct {
+	trip
+	purpose  purpose
+	flight   *flight // nil if it holds no lock
+	variant  store.Variant
+	request  *http.Request
+	next     caddyhttp.Handler
+	cancel   context.CancelFunc
+	header   http.Header
+	progress atomic.Int64 // when, since began; negative while it waits its turn
+
+	hints    chan hint
+	answered chan struct{} // closed once answer is set
+	answer   answer
+	settled  chan struct{} // closed once the store is up to date, and whole is set
+	whole    *store.Entry
+	trailers http.Header // set before the body ends
+
+	mu       sync.Mutex
+	verdict  *verdict
+	body     *spool.Body
+	keeping  bool
+	start    *spool.Reader // keeps the body's start for clients that have yet to open it
+	audience int           // its own client, and its flight's waiters as one
+	owned    bool
+	ended    bool
+	lease    store.Lease
+	timers   [2]*time.Timer // the watchdog and the grace
+}
+
+// hint is a 1xx response.
+type hint struct {
+	status int
+	header store.Header
+}
+
+// answer is what a fetch has for its clients: an entry, a body to stream, or neither.
+type answer struct {
+	verdict
+	entry   *store.Entry
+	body    *spool.Body
+	adopted bool // another fetch had stored it
+}
+
+// launch starts the fetch for a request. It runs on the request's goroutine.
+func (f *fetch) launch(q *request) {
+	f.header, f.next, f.variant = f.before.Clone(), q.next, q.variant(q.vary)
+	f.mu.Lock() // its flight can already reach it
+	f.request, f.cancel = detach.Request(q.r, f, f.h.plan, f.h.keys.Share)
+	f.mu.Unlock()
+	if f.stale != nil {
+		rules.AskIfChanged(f.request.Header, f.stale.Header.Fields())
+	}
+	if f.purpose != forRefresh {
+		detach.ShareUpstream(q.r, f.request)
+	}
+	go f.run(f.purpose == forClient && f.stale != nil && f.h.mayServeStale(q, rules.Updating|rules.Error|rules.Timeout))
+}
+
+func newFetch(q *request, p purpose) *fetch {
+	f := &fetch{purpose: p, answered: make(chan struct{}), settled: make(chan struct{}), cancel: func() {}}
+	if f.owned = p != forRefresh; f.owned {
+		f.audience, f.hints = 1, make(chan hint, 4)
+	}
+	f.progress.Store(-1)
+	f.begin(q)
+	f.late = p == pastLockTimer
+	return f
+}
+
+// run takes the fleet's lock and a turn at the origin, then calls the handlers.
+// A client with a stale copy to fall back on does not queue.
+func (f *fetch) run(hasFallback bool) {
+	defer f.cancel()
+	defer f.turn.Release()
+	defer f.probe.giveBack()
+	degraded := f.purpose != forClient || !f.h.store.Available()
+	if f.flight != nil {
+		found, err := f.lockFleet()
+		if found != nil {
+			f.adopt(found)
+			return
+		}
+		degraded = degraded || err != nil
+	}
+	patience := f.h.settings.QueueTimeout
+	if hasFallback {
+		patience = 0
+	}
+	if !f.turn.Take(f.request.Context(), f.h.limits, degraded && !f.key.Credentialed, patience) {
+		f.fail(verdict{reason: outcome.Overloaded, meta: store.Meta{Status: http.StatusServiceUnavailable}}, errUnwanted)
+		return
+	}
+	if !f.startWatchdog() {
+		return
+	}
+	if f.send(); f.purpose == forRefresh {
+		f.h.counters.Refreshes.Add(1)
+	}
+	f.finish(detach.Serve(f.next, f, f.request))
+}
+
+func (f *fetch) lockFleet() (*store.Entry, error) {
+	ctx, cancel := f.request.Context(), func() {}
+	if f.h.redis != nil {
+		ctx, cancel = context.WithTimeout(ctx, max(f.h.settings.LockTimeout, time.Millisecond))
+	}
+	defer cancel()
+	lease, found, err := f.h.store.Lock(ctx, store.Claim{
+		Key: &f.key, Variant: f.variant, Replaces: f.stale, Age: f.h.settings.LockAge, Idle: f.idle, Selector: f.selects,
+	})
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.lease = lease; f.ended && lease != nil {
+		go lease()
+	}
+	return found, err
+}
+
+func (f *fetch) touch() { f.progress.Store(int64(time.Since(f.began))) }
+
+// idle is the time since the origin last sent anything.
+func (f *fetch) idle() time.Duration {
+	if at := f.progress.Load(); at >= 0 {
+		return time.Since(f.began) - time.Duration(at)
+	}
+	return 0
+}
+
+func (f *fetch) startWatchdog() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.touch(); !f.ended {
+		f.timers[0] = time.AfterFunc(f.h.settings.FetchTimeout, f.watch)
+	}
+	return !f.ended
+}
+
+// watch abandons a stalled fetch that has no client of its own. Cancelling is
+// not enough: FastCGI ignores it.
+func (f *fetch) watch() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	left := f.h.settings.FetchTimeout - f.idle()
+	switch {
+	case f.ended:
+	case left > 0:
+		f.timers[0].Reset(left)
+	case !f.owned:
+		f.h.counters.FetchErrors.Add(1)
+		f.failLocked(failed(http.StatusGatewayTimeout, rules.Timeout, caddyhttp.Error(http.StatusGatewayTimeout, errStalled)), errStalled)
+	}
+}
+
+func failed(status int, c rules.Condition, err error) verdict {
+	return verdict{reason: outcome.OriginError, failure: c, err: err, meta: store.Meta{Status: status}}
+}
+
+// Header implements http.ResponseWriter.
+func (f *fetch) Header() http.Header { return f.header }
+
+// WriteHeader implements http.ResponseWriter.
+func (f *fetch) WriteHeader(status int) {
+	f.touch()
+	if status < http.StatusOK {
+		select {
+		case f.hints <- hint{status, store.DiffHeader(f.before, f.header)}:
+		default:
+		}
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.takeHead(status, nil)
+}
+
+func (f *fetch) takeHead(status int, err error) {
+	if f.verdict != nil || f.ended {
+		return
+	}
+	f.answeredWith(status)
+	added := store.DiffHeader(f.before, f.header)
+	if status == http.StatusNotModified && f.stale != nil {
+		v, renewed := f.revalidated(added)
+		f.verdict = &v
+		f.end(renewed)
+		return
+	}
+	v := f.judge(status, added, err)
+	f.verdict, f.keeping = &v, v.reason == outcome.None || v.shareable
+	if err != nil {
+		v.length = 0
+	}
+	f.body = spool.New(spool.Options{
+		Budget: &f.h.budget, Length: v.length, Keep: f.keeping, Limit: f.h.settings.MaxObjectSize, Deserted: f.cancel,
+	})
+	if f.start = f.body.Open(context.Background()); !f.keeping || !f.body.Kept() {
+		f.stopKeeping()
+	}
+	if v.reason == outcome.Stream {
+		f.publish(nil)
+		return
+	}
+	f.timers[1] = time.AfterFunc(grace, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.publish(nil)
+	})
+}
+
+// stopKeeping turns to relaying the body at its readers' pace, which must hold
+// neither the lock nor a turn at the origin.
+func (f *fetch) stopKeeping() {
+	if v := f.verdict; f.keeping && v.reason == outcome.None {
+		v.reason = outcome.Memory
+	}
+	f.keeping = false
+	f.turn.Release()
+	f.settle(nil)
+}
+
+// Write implements http.ResponseWriter.
+func (f *fetch) Write(p []byte) (int, error) {
+	f.touch()
+	f.mu.Lock()
+	if f.takeHead(http.StatusOK, nil); f.ended {
+		f.mu.Unlock()
+		return 0, errUnwanted
+	}
+	if f.keeping && !f.body.Reserve(len(p)) {
+		if f.verdict.reason == outcome.None && f.body.Size()+int64(len(p)) > f.h.settings.MaxObjectSize {
+			f.verdict.reason = outcome.TooLarge
+		}
+		f.stopKeeping()
+		f.publish(nil)
+	}
+	body := f.body
+	f.mu.Unlock()
+	defer f.touch()
+	return body.Write(p)
+}
+
+// Flush implements http.Flusher. Readers get each write as it comes anyway.
+func (f *fetch) Flush() { f.WriteHeader(http.StatusOK) }
+
+// finish handles the return of the handlers.
+func (f *fetch) finish(err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	aborted := errors.Is(err, detach.ErrAborted)
+	if aborted && err != detach.ErrAborted { //nolint:errorlint // the bare one is no news
+		f.h.logger.Error("a handler panicked during a fetch", zap.Error(err))
+	}
+	switch {
+	case f.ended:
+		return
+	case f.verdict != nil || aborted:
+	case err != nil:
+		f.takeHead(statusOf(err), err)
+		err = nil
+	default:
+		f.takeHead(unhandled, nil)
+		f.verdict.meta.Status = http.StatusOK
+	}
+	if err != nil || f.body.Short() {
+		broken := failed(http.StatusBadGateway, rules.Error, detach.ErrAborted)
+		broken.reason = outcome.Incomplete
+		f.failLocked(broken, detach.ErrAborted)
+		return
+	}
+	var e *store.Entry
+	if f.trailers = trailersIn(f.header); f.trailers != nil && f.verdict.reason == outcome.None {
+		f.verdict.reason = outcome.Trailers
+	}
+	if body, whole := f.body.Bytes(); whole && f.trailers == nil {
+		e = f.complete(f.verdict, body, detach.Replacer(f.request), !isClosed(f.answered))
+	}
+	f.end(e)
+}
+
+func trailersIn(header http.Header) (trailers http.Header) {
+	announced := "," + strings.ToLower(strings.ReplaceAll(strings.Join(header["Trailer"], ","), " ", "")) + ","
+	for name, values := range header {
+		if strings.HasPrefix(name, http.TrailerPrefix) || len(announced) > 2 && strings.Contains(announced, ","+strings.ToLower(name)+",") {
+			if trailers == nil {
+				trailers = http.Header{}
+			}
+			trailers[name] = values
+		}
+	}
+	return trailers
+}
+
+// adopt answers with what another fetch, perhaps on another node, has stored.
+func (f *fetch) adopt(e *store.Entry) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ended {
+		return
+	}
+	if e.Kind == store.Marker && f.stale != nil {
+		f.h.memory.Delete(f.stale)
+	} else if e.Kind != store.Marker {
+		f.probe.adopt(e.Status)
+	}
+	f.verdict = &verdict{meta: e.Meta, ownHeader: e.Header, reason: e.Reason, shareable: e.Kind != store.Marker}
+	f.answer.adopted, f.whole = true, e
+	f.unlock()
+	f.end(e)
+}
+
+func (f *fetch) fail(v verdict, cause error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.failLocked(v, cause)
+}
+
+func (f *fetch) failLocked(v verdict, cause error) {
+	if f.ended {
+		return
+	}
+	if f.body != nil {
+		f.body.Close(cause)
+	}
+	f.verdict, f.body = &v, nil
+	f.end(nil)
+	f.cancel()
+}
+
+// end finishes the fetch. The store comes before the clients, so that whoever
+// has the whole response can count on a hit.
+func (f *fetch) end(e *store.Entry) {
+	f.ended = true
+	for _, timer := range f.timers {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+	f.turn.Release()
+	f.probe.giveBack()
+	f.settle(e)
+	if f.body != nil {
+		f.body.Close(nil)
+	}
+	f.publish(e)
+}
+
+// settle updates the store and gives up the locks, once.
+func (f *fetch) settle(e *store.Entry) {
+	if isClosed(f.settled) {
+		return
+	}
+	release := f.lease
+	if release == nil {
+		release = func() {}
+	}
+	f.whole = e
+	f.commit(f.verdict, e, release)
+	f.unlock()
+}
+
+func (f *fetch) unlock() {
+	f.h.memory.EndFetch(&f.key)
+	f.h.locks.release(f)
+	close(f.settled)
+}
+
+// publish hands the clients the answer as it stands, once.
+func (f *fetch) publish(e *store.Entry) {
+	if isClosed(f.answered) {
+		return
+	}
+	if f.answer.verdict, f.answer.entry = *f.verdict, e; e == nil && f.body != nil {
+		f.answer.body = f.body
+		f.answer.meta.Compressible = f.answer.meta.Compressible && (!f.ended || f.answer.meta.Coding != coding.Identity || f.body.Size() >= coding.MinLength)
+		f.announceCodings(&f.answer.verdict)
+	}
+	close(f.answered)
+	if f.h.locks.offer(f) {
+		f.audience++
+	}
+	f.releaseStart()
+}
+
+// leave is called when a client, or a flight's last waiter, needs the start of
+// the body no longer.
+func (f *fetch) leave() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.audience--
+	f.releaseStart()
+}
+
+func (f *fetch) releaseStart() {
+	if f.audience == 0 && f.start != nil && isClosed(f.answered) {
+		f.start.Close()
+	}
+}
+
+// disown is called when the fetch's own client has gone.
+func (f *fetch) disown() {
+	f.mu.Lock()
+	if f.owned = false; f.timers[0] != nil && !f.ended {
+		f.timers[0].Reset(f.h.settings.FetchTimeout - f.idle())
+	}
+	f.mu.Unlock()
+	if f.flight == nil || f.h.locks.overtaken(f) {
+		f.dropIfUnwanted()
+	}
+}
+
+// dropIfUnwanted ends a fetch that has no answer yet and no client to give one to.
+func (f *fetch) dropIfUnwanted() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.owned && f.verdict == nil {
+		f.failLocked(verdict{reason: outcome.Superseded}, errUnwanted)
+	}
+}
+
+func isClosed(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,188 @@
+package admin
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+)
+
+// Report is the answer to GET /cache/check.
+type Report struct {
+	Sites []SiteReport `json:"sites"`
+	Gaps  int          `json:"gaps"`
+}
+
+// SiteReport is the findings for one cache block.
+type SiteReport struct {
+	Site     string    `json:"site"`
+	Route    string    `json:"route,omitempty"`
+	Name     string    `json:"name"`
+	Findings []Finding `json:"findings"`
+}
+
+// Finding is the answer to one question. A gap has a fix.
+type Finding struct {
+	Topic  string `json:"topic"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail"`
+	Fix    string `json:"fix,omitempty"`
+}
+
+func fine(topic, format string, args ...any) Finding {
+	return Finding{Topic: topic, OK: true, Detail: fmt.Sprintf(format, args...)}
+}
+
+func gap(topic, fix, format string, args ...any) Finding {
+	return Finding{Topic: topic, Detail: fmt.Sprintf(format, args...), Fix: fix}
+}
+
+func check(b Backend) Report {
+	report, stores := Report{Sites: []SiteReport{}}, b.Stores()
+	for _, block := range b.Blocks() {
+		s := block.Settings
+		findings := []Finding{checkLifetime(s), checkJitter(s), checkNegative(s)}
+		findings = append(findings, checkFilters(block.Filters)...)
+		findings = append(findings, checkLock(s), checkStale(s))
+		findings = append(findings, checkRedis(s, stores[block.Store])...)
+		findings = append(findings, checkCap(s))
+		findings = append(findings, checkGuards(&block)...)
+		findings = append(findings, checkCookies(&block))
+		for _, f := range findings {
+			if !f.OK {
+				report.Gaps++
+			}
+		}
+		report.Sites = append(report.Sites, SiteReport{block.Site, block.Route, block.Name, findings})
+	}
+	return report
+}
+
+func checkLifetime(s *config.Settings) Finding {
+	if ttl := s.Policy.TTL[http.StatusOK]; ttl > 0 {
+		return fine("lifetime", "Pages that the origin does not date are kept for %v.", ttl)
+	}
+	return gap("lifetime", "ttl 1m", "Pages that the origin does not date are not cached.")
+}
+
+func checkJitter(s *config.Settings) Finding {
+	if s.Jitter == (config.Jitter{}) {
+		return gap("jitter", "jitter 10%", "Pages stored together expire together.")
+	}
+	if !s.EarlyRefresh {
+		return gap("jitter", "early_refresh on", "Lifetimes that the origin sets are not spread out.")
+	}
+	return fine("jitter", "Lifetimes are spread out, and hot pages refresh before they expire.")
+}
+
+func checkNegative(s *config.Settings) Finding {
+	if ttl := s.Policy.TTL[http.StatusNotFound]; ttl > 0 {
+		return fine("negative cache", "A 404 is remembered for %v.", ttl)
+	}
+	return gap("negative cache", "negative_ttl 1m", "Each request for the same missing page reaches the origin.")
+}
+
+func checkFilters(filters []Filter) (findings []Finding) {
+	const topic = "absent ids"
+	for _, f := range filters {
+		switch status := f.Loader.Status(); {
+		case status.Error != "":
+			findings = append(findings, gap(topic, "mend the source, then run: caddy cache bloom reload", "A source failed: %s", status.Error))
+		case !f.Loader.Ready():
+			findings = append(findings, gap(topic, "caddy cache bloom reload", "The ids have not loaded yet, so all pass."))
+		default:
+			findings = append(findings, fine(topic, "A Bloom guard lists %d ids, and lets %v unknown ones a second miss.", status.IDs, f.Settings.Probe))
+		}
+	}
+	if findings == nil {
+		return []Finding{gap(topic, "bloom", "A flood of different missing pages reaches the origin in full.")}
+	}
+	return findings
+}
+
+func checkLock(s *config.Settings) Finding {
+	switch {
+	case !s.Lock:
+		return gap("lock", "lock on", "Everybody who asks for a cold page fetches it.")
+	case s.LockTimeout <= s.LockAge:
+		return gap("lock", fmt.Sprintf("lock_timeout %v", 3*s.LockAge), "Waiters give up before a second fetch can take over.")
+	}
+	return fine("lock", "One fetch serves all who ask for a page at once.")
+}
+
+func checkStale(s *config.Settings) Finding {
+	const topic = "stale"
+	configured := &rules.Freshness{Source: rules.TTL}
+	switch {
+	case s.Stale.MaxStale == 0:
+		return gap(topic, "max_stale 10m", "Visitors wait while an expired page is refreshed.")
+	case s.Stale.Window(configured, rules.Updating) == 0:
+		return gap(topic, "use_stale updating error timeout invalid_header http_500 http_502 http_503 http_504", "Visitors wait while an expired page is refreshed.")
+	case !s.Stale.Written && s.Policy.TTL[http.StatusOK] == 0:
+		return gap(topic, "use_stale updating error timeout invalid_header", "Visitors wait for expired pages, unless the origin sends stale-while-revalidate.")
+	case !s.BackgroundUpdate:
+		return gap(topic, "background_update on", "The visitor who finds a page expired waits for its refresh.")
+	}
+	return fine(topic, "An expired page is served while it is refreshed.")
+}
+
+func checkRedis(s *config.Settings, st Store) []Finding {
+	if st.Redis == nil {
+		return nil
+	}
+	var findings []Finding
+	if health := st.Redis.Health(); !health.Up {
+		findings = append(findings, gap("redis", "see Caddy's log", "%s is unavailable: %s.", health.Address, health.Cause))
+	}
+	if s.Store.Redis.Replicated() {
+		return append(findings, fine("redis", "Redis can fail over."))
+	}
+	return append(findings, gap("redis", "store redis redis+sentinel://sentinel1:26379?master_name=cache&addr=sentinel2:26379",
+		"Redis is a single point of failure: without it nodes serve on, but each fetches for itself."))
+}
+
+// laxCap is a degraded_concurrency that few origins would survive.
+const laxCap = 256
+
+func checkCap(s *config.Settings) Finding {
+	const topic = "origin cap"
+	switch shared := s.Store.Redis.URL != ""; {
+	case s.OriginConcurrency > 0:
+		return fine(topic, "At most %d fetches run at once.", s.OriginConcurrency)
+	case shared && s.DegradedConcurrency > laxCap:
+		return gap(topic, "degraded_concurrency 32", "When Redis fails, each node may run %d fetches at once.", s.DegradedConcurrency)
+	case shared:
+		return fine(topic, "When Redis fails, each node runs at most %d fetches at once.", s.DegradedConcurrency)
+	}
+	return gap(topic, "origin_concurrency 64", "After a restart, any number of different pages are fetched at once.")
+}
+
+func checkGuards(b *Block) (findings []Finding) {
+	for _, g := range b.Guards {
+		findings = append(findings, gap("guarded", "cache (inside that block, after the guard)", "Not cached: %s, because %s.", g.Route, g.Why))
+	}
+	if findings == nil {
+		return []Finding{fine("guarded", "No route after the cache treats visitors differently.")}
+	}
+	return findings
+}
+
+func checkCookies(b *Block) Finding {
+	var described, names []string
+	for _, cookie := range b.Counters.Cookies.Top(5) {
+		described = append(described, fmt.Sprintf("%q (%d)", cookie.Name, cookie.Count))
+		// Visitors choose these names, and the fix is for pasting.
+		if !strings.ContainsFunc(cookie.Name, needsQuoting) && !b.Settings.Keys.IgnoreCookies.Has(cookie.Name) {
+			names = append(names, cookie.Name)
+		}
+	}
+	if names == nil {
+		return fine("cookies", "No cookie that could be ignored has kept a request uncached.")
+	}
+	return gap("cookies", "ignore_cookies "+strings.Join(names, " ")+"  # only those that do not change the page",
+		"These cookies kept the most requests uncached: %s.", strings.Join(described, ", "))
+}
+
+func needsQuoting(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune("\"'`{}#*\\<$", c) }

@@ -1,0 +1,142 @@
+// Package detach copies a Caddy request so that it can run on after its client
+// has gone. Caddy keeps per-request state in unlocked maps and in closures
+// over the request, none of which may be shared between goroutines.
+package detach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/breakwater-cache/breakwater/internal/routes"
+)
+
+// ErrAborted means that a handler gave up on the response, as reverse_proxy
+// does when the upstream's body breaks off.
+var ErrAborted = errors.New("the response was aborted")
+
+// Request returns a copy of r that takes the same routes and has the same
+// placeholders. It must be called on r's goroutine. Before anything can read
+// the copy, edit may change it and Caddy's record of the original request.
+func Request(r *http.Request, w http.ResponseWriter, plan *routes.Plan, edit func(r, original *http.Request)) (*http.Request, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+	clone := r.Clone(caddyhttp.ContextWithIdleTimeouts(ctx, nil, nil))
+	clone.Body, clone.ContentLength, clone.Trailer = http.NoBody, 0, nil
+
+	original := Original(r)
+	originalURL := *original.URL
+	original.URL = &originalURL
+	edit(clone, &original)
+
+	repl := caddy.NewReplacer()
+	detached := caddyhttp.PrepareRequest(clone, repl, w, server(r))
+	// The replacer is bound to this pointer, so the request changes in place.
+	*detached = *detached.WithContext(context.WithValue(detached.Context(), caddyhttp.OriginalRequestCtxKey, original))
+
+	maps.Copy(vars(detached), vars(r))
+	delete(vars(detached), "uuid") // made lazily, in place
+	if id, asked := vars(r)["uuid"].(fmt.Stringer); asked {
+		repl.Set("http.request.uuid", id.String())
+	}
+	maps.Copy(routes.Groups(detached), routes.Groups(r))
+	inheritPlaceholders(detached, r, w, plan)
+	return detached, cancel
+}
+
+func inheritPlaceholders(detached, r *http.Request, w http.ResponseWriter, plan *routes.Plan) {
+	// A copy of the replacer has the providers as they are now, and shares
+	// the values that were Set, which have a lock.
+	repl, parent := Replacer(detached), *Replacer(r)
+	fixed := map[string]any{}
+	for _, output := range plan.FixedOutputs {
+		if value, ok := parent.Get(output); ok {
+			fixed[output] = value
+		}
+	}
+	repl.Map(func(key string) (any, bool) {
+		value, ok := fixed[key]
+		return value, ok
+	})
+	// A map's outputs are computed when read, from the request that the map saw.
+	for _, m := range plan.Maps {
+		ran := func(output string) bool {
+			_, known := parent.Get(output)
+			return known && !slices.Contains(plan.FixedOutputs, output)
+		}
+		if slices.ContainsFunc(m.Destinations, ran) {
+			_ = m.ServeHTTP(w, detached, nothing) // it only registers its outputs
+		}
+	}
+	repl.Map(parent.Get)
+}
+
+var nothing = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
+
+// ShareUpstream lets r's later handlers and its log read the reverse_proxy
+// placeholders of a detached copy. It must be called before the copy runs.
+func ShareUpstream(r, detached *http.Request) {
+	child := *Replacer(detached)
+	Replacer(r).Map(func(key string) (any, bool) {
+		if !strings.HasPrefix(key, "http.reverse_proxy.") {
+			return nil, false
+		}
+		return child.Get(key)
+	})
+}
+
+// Serve runs a handler and turns its panic into an error: outside the server's
+// own goroutines a panic would end the process.
+func Serve(next caddyhttp.Handler, w http.ResponseWriter, r *http.Request) (err error) {
+	defer func() {
+		switch cause := recover(); cause {
+		case nil:
+		case http.ErrAbortHandler:
+			err = ErrAborted
+		default:
+			err = fmt.Errorf("%w by a panic: %v\n%s", ErrAborted, cause, debug.Stack())
+		}
+	}()
+	return next.ServeHTTP(w, r)
+}
+
+// AsSent returns r with the URL that the client sent, for matchers and
+// placeholders. It is r itself unless something has rewritten it.
+func AsSent(r *http.Request) *http.Request {
+	original := Original(r)
+	if *original.URL == *r.URL && original.Method == r.Method {
+		return r
+	}
+	sent := *r
+	sent.Method, sent.URL, sent.RequestURI = original.Method, original.URL, original.RequestURI
+	repl, parent := caddy.NewReplacer(), *Replacer(r)
+	prepared := caddyhttp.PrepareRequest(&sent, repl, nil, nil)
+	maps.Copy(vars(prepared), vars(r))
+	repl.Map(parent.Get)
+	return prepared
+}
+
+// Original is Caddy's record of the method and URL that the client sent.
+func Original(r *http.Request) http.Request {
+	return r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
+}
+
+// Replacer returns a request's placeholders.
+func Replacer(r *http.Request) *caddy.Replacer {
+	return r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+}
+
+func server(r *http.Request) *caddyhttp.Server {
+	return r.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
+}
+
+func vars(r *http.Request) map[string]any {
+	return r.Context().Value(caddyhttp.VarsCtxKey).(map[string]any)
+}

@@ -1,0 +1,122 @@
+// Package field is a request matcher for the fields of a query or form. Some
+// applications send edits and idle polls to one URL, and say which in the body.
+package field
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/breakwater-cache/breakwater/internal/names"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+)
+
+// maxPeek is how much of a form is searched.
+const maxPeek = 1 << 20
+
+// Matcher matches a request that has any of the listed fields.
+type Matcher struct {
+	// Where to look: "query", or "form" for a URL-encoded body.
+	In string `json:"in"`
+	// Each is a name or name=value, in which * stands for any text.
+	Fields []string `json:"fields"`
+
+	patterns names.Set
+}
+
+// CaddyModule returns the Caddy module information.
+func (Matcher) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.matchers.cache_field", New: func() caddy.Module { return new(Matcher) }}
+}
+
+// UnmarshalCaddyfile parses `cache_field query|form <field>...`.
+func (m *Matcher) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	for d.Next() {
+		if previous := m.In; !d.Args(&m.In) || previous != "" && previous != m.In {
+			return d.Err("write `cache_field query <field>...` or `cache_field form <field>...`, not both")
+		}
+		m.Fields = append(m.Fields, d.RemainingArgs()...)
+		if err := m.Provision(caddy.Context{}); err != nil {
+			return d.WrapErr(err)
+		}
+	}
+	return nil
+}
+
+// Provision implements caddy.Provisioner.
+func (m *Matcher) Provision(caddy.Context) error {
+	if m.In != "query" && m.In != "form" || len(m.Fields) == 0 {
+		return fmt.Errorf("cache_field needs query or form, then at least one field; got %q", m.In)
+	}
+	var patterns []string
+	for _, f := range m.Fields {
+		if !strings.Contains(f, "=") {
+			f += "=*"
+		}
+		patterns = append(patterns, f)
+	}
+	m.patterns = names.NewSet(patterns...)
+	return nil
+}
+
+// MatchWithError implements caddyhttp.RequestMatcherWithError.
+func (m *Matcher) MatchWithError(r *http.Request) (bool, error) {
+	rest := r.URL.RawQuery
+	if m.In == "form" {
+		rest = peekForm(r)
+	}
+	for rest != "" {
+		var pair string
+		pair, rest, _ = strings.Cut(rest, "&")
+		if !strings.Contains(pair, "=") {
+			pair += "="
+		}
+		if decoded, err := url.QueryUnescape(pair); err == nil {
+			pair = decoded
+		}
+		if m.patterns.Has(pair) {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// peeked is a body whose start has been read, and will be read again.
+type peeked struct {
+	io.Reader
+	io.Closer
+	start string
+}
+
+func peekForm(r *http.Request) string {
+	if body, ok := r.Body.(*peeked); ok {
+		return body.start
+	}
+	if r.Body == nil || rules.MediaType(r.Header) != "application/x-www-form-urlencoded" {
+		return ""
+	}
+	start, err := io.ReadAll(io.LimitReader(r.Body, maxPeek))
+	var rest io.Reader = r.Body
+	if err != nil {
+		rest = failed{err}
+	}
+	r.Body = &peeked{io.MultiReader(bytes.NewReader(start), rest), r.Body, string(start)}
+	return string(start)
+}
+
+type failed struct{ err error }
+
+func (f failed) Read([]byte) (int, error) { return 0, f.err }
+
+var (
+	_ caddyhttp.RequestMatcherWithError = (*Matcher)(nil)
+	_ caddy.Provisioner                 = (*Matcher)(nil)
+	_ caddyfile.Unmarshaler             = (*Matcher)(nil)
+)

@@ -1,0 +1,110 @@
+// Package ids knows which ids exist: from lists, from explicit adds and from
+// what the origin has answered.
+package ids
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/bits-and-blooms/bloom/v3"
+)
+
+// recent is a Bloom filter of at least the last capacity ids added. It never
+// fills up: a full generation pushes out the one before. Lookups take no lock.
+type recent struct {
+	capacity int
+	bits     uint
+	hashes   uint
+
+	generations atomic.Pointer[[2]generation] // newer, older
+	mu          sync.Mutex
+	count       int // in the newer generation
+}
+
+// generation is the library's filter with atomic words, which its own lacks.
+type generation []atomic.Uint64
+
+// recentShare is how much of the error rate each of the four generations of a
+// Set may add to that of its lists.
+const recentShare = 0.1
+
+func newRecent(capacity int, errorRate float64) *recent {
+	r := &recent{capacity: capacity}
+	r.bits, r.hashes = bloom.EstimateParameters(uint(capacity), errorRate*recentShare)
+	return r
+}
+
+func (r *recent) has(id string) bool {
+	generations := r.generations.Load()
+	if generations == nil {
+		return false
+	}
+	locations := bloom.Locations([]byte(id), r.hashes)
+	return r.holds(generations[0], locations) || r.holds(generations[1], locations)
+}
+
+func (r *recent) holds(g generation, locations []uint64) bool {
+	for _, location := range locations {
+		bit := location % uint64(r.bits)
+		if g == nil || g[bit/64].Load()&(1<<(bit%64)) == 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *recent) add(id string) {
+	locations := bloom.Locations([]byte(id), r.hashes)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	generations := r.generations.Load()
+	if generations != nil && r.holds(generations[0], locations) {
+		return
+	}
+	if generations == nil || r.count >= r.capacity {
+		next := [2]generation{make(generation, r.bits/64+1)}
+		if generations != nil {
+			next[1] = generations[0]
+		}
+		generations, r.count = &next, 0
+		r.generations.Store(generations)
+	}
+	for _, location := range locations {
+		bit := location % uint64(r.bits)
+		generations[0][bit/64].Or(1 << (bit % 64))
+	}
+	r.count++
+}
+
+// Set is the ids that one guard knows. It outlives configurations.
+type Set struct {
+	listed atomic.Pointer[list]
+	// Learned ids are kept apart, so that visitors cannot push out added ones.
+	added, learned *recent
+}
+
+// list is the sources' ids. It never changes once it is built.
+type list struct {
+	filter  *bloom.BloomFilter
+	count   int
+	sources string
+}
+
+// NewSet returns an empty set.
+func NewSet(capacity int, errorRate float64) *Set {
+	return &Set{added: newRecent(capacity, errorRate), learned: newRecent(capacity, errorRate)}
+}
+
+// Has reports whether an id may exist.
+func (s *Set) Has(id string) bool {
+	if l := s.listed.Load(); l != nil && l.filter.TestString(id) {
+		return true
+	}
+	return s.learned.has(id) || s.added.has(id)
+}
+
+// Add records an id that somebody has said exists.
+func (s *Set) Add(id string) { s.added.add(id) }
+
+// Learn records an id that the origin has served.
+func (s *Set) Learn(id string) { s.learned.add(id) }

@@ -1,0 +1,231 @@
+package ids
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bits-and-blooms/bloom/v3"
+	"go.uber.org/zap"
+)
+
+const (
+	// MaxIDs is the most ids that a guard's sources may list.
+	MaxIDs = 100_000_000
+	// earlyReloadGap is the least time between a load and one that a flood asks for.
+	earlyReloadGap = 10 * time.Second
+	firstRetry     = 250 * time.Millisecond
+)
+
+// Options are a guard's numbers and lists.
+type Options struct {
+	Sources   []Source
+	Capacity  int
+	ErrorRate float64
+	Refresh   time.Duration
+	Probe     float64
+}
+
+// Loader keeps a Set's lists up to date.
+type Loader struct {
+	Options
+	Set *Set
+	// IDOf returns the id in a URL, or "" if the guard does not cover it. The
+	// loader calls it from one goroutine at a time.
+	IDOf   func(*url.URL) string
+	Logger *zap.Logger
+
+	loading sync.Mutex
+	flood   chan struct{}
+	status  atomic.Pointer[Status]
+}
+
+// Status is how the last load went.
+type Status struct {
+	IDs      int       `json:"ids"`
+	Loaded   bool      `json:"loaded"`
+	LastLoad time.Time `json:"last_load,omitzero"`
+	Error    string    `json:"error,omitempty"`
+}
+
+// Start loads the sources now, and again every Refresh until ctx ends.
+func (l *Loader) Start(ctx context.Context) {
+	// A list from an earlier config serves until the first load, if it is the same list.
+	if old := l.Set.listed.Load(); old != nil && old.sources != fmt.Sprint(l.Sources) {
+		l.Set.listed.Store(nil)
+	}
+	if len(l.Sources) > 0 {
+		l.flood = make(chan struct{}, 1)
+		go l.keepLoading(ctx)
+	}
+}
+
+// Ready reports whether the set has all that it should before ids are refused.
+func (l *Loader) Ready() bool { return len(l.Sources) == 0 || l.Set.listed.Load() != nil }
+
+// Status describes the last load.
+func (l *Loader) Status() Status {
+	var s Status
+	if last := l.status.Load(); last != nil {
+		s = *last
+	}
+	if list := l.Set.listed.Load(); list != nil {
+		s.IDs, s.Loaded = list.count, true
+	}
+	return s
+}
+
+// NoteFlood asks for an early load: perhaps the unknown ids are new ones.
+func (l *Loader) NoteFlood() {
+	select {
+	case l.flood <- struct{}{}:
+	default:
+	}
+}
+
+func (l *Loader) keepLoading(ctx context.Context) {
+	retry := firstRetry
+	var lastEarly time.Time
+	for ctx.Err() == nil {
+		start, wait := time.Now(), l.Refresh
+		if err := l.Load(ctx); err != nil && !l.Ready() {
+			// The source may be this very server, which is still starting.
+			wait = min(retry, l.Refresh)
+			retry = wait * 2
+		}
+		// Floods may keep the loader busy for at most a tenth of the time.
+		took := time.Since(start)
+		gap := max(time.Until(lastEarly.Add(earlyReloadGap)), 10*took)
+		if l.rest(ctx, wait, gap) {
+			lastEarly = time.Now()
+		}
+	}
+}
+
+// rest waits until the next load is due, and reports whether a flood cut that short.
+func (l *Loader) rest(ctx context.Context, wait, atLeast time.Duration) (early bool) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(atLeast):
+	}
+	select {
+	case <-ctx.Done():
+		return false
+	case <-l.flood:
+		return true
+	}
+}
+
+// Load reads every source into a new list. If any fails or is empty, the old
+// list stays.
+func (l *Loader) Load(ctx context.Context) error {
+	if len(l.Sources) == 0 {
+		return nil
+	}
+	l.loading.Lock()
+	defer l.loading.Unlock()
+	capacity := l.Capacity
+	if old := l.Set.listed.Load(); old != nil && old.count > capacity {
+		capacity = withRoom(old.count)
+	}
+	built, err := l.build(ctx, capacity)
+	if err == nil && built.count > capacity {
+		// Reading twice takes far less memory than holding the ids.
+		built, err = l.build(ctx, withRoom(built.count))
+	}
+	status := Status{LastLoad: time.Now()}
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case err != nil:
+		status.Error = err.Error()
+		l.Logger.Error("could not load the Bloom guard's ids; keeping the old ones", zap.Error(err), zap.Bool("guarding", l.Ready()))
+	default:
+		l.Set.listed.Store(built)
+		l.Logger.Debug("loaded the Bloom guard's ids", zap.Int("ids", built.count))
+	}
+	l.status.Store(&status)
+	return err
+}
+
+func withRoom(count int) int { return count + count/4 }
+
+func (l *Loader) build(ctx context.Context, capacity int) (*list, error) {
+	built := &list{filter: bloom.NewWithEstimates(uint(capacity), l.ErrorRate), sources: fmt.Sprint(l.Sources)}
+	r := reader{ctx: ctx, idOf: l.IDOf, fetching: l.Set.Add, add: func(id []byte) error {
+		built.filter.Add(id)
+		if built.count++; built.count > MaxIDs {
+			return fmt.Errorf("it has more than %d ids", MaxIDs)
+		}
+		return nil
+	}}
+	for _, source := range l.Sources {
+		before := built.count
+		if err := r.read(source); err != nil {
+			return nil, fmt.Errorf("%s: %w", source, err)
+		}
+		if built.count == before {
+			return nil, fmt.Errorf("%s: it is empty, or none of its URLs has an id that the guard covers", source)
+		}
+	}
+	return built, nil
+}
+
+// reader turns sources into ids.
+type reader struct {
+	ctx      context.Context
+	idOf     func(*url.URL) string
+	add      func(id []byte) error
+	fetching func(id string)
+}
+
+func (r *reader) read(source Source) error {
+	// A guard over the whole site must not refuse its own sitemap.
+	opening := func(u *url.URL) {
+		if id := r.idOf(u); id != "" {
+			r.fetching(id)
+		}
+	}
+	return Read(r.ctx, source, opening, func(item []byte) error {
+		if source.Sitemap && item[0] == '/' { // a sitemap lists URLs, even if only by path
+			item = append([]byte("http://"), item...)
+		}
+		return r.line(item)
+	})
+}
+
+func (r *reader) line(text []byte) error {
+	if !bytes.ContainsAny(text, "%:") { // most lines are just an id, and need no copy
+		return r.add(text)
+	}
+	for _, id := range Forms(string(text), r.idOf) {
+		if err := r.add([]byte(id)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Forms returns the ids that an item stands for: the one in it if it is a URL,
+// or else itself. Placeholders give ids decoded, but a "%" may be part of one.
+func Forms(item string, idOf func(*url.URL) string) []string {
+	if IsURL(item) {
+		if u, err := ParseURL(item); err == nil {
+			if id := idOf(u); id != "" {
+				return []string{id}
+			}
+		}
+		return nil
+	}
+	if decoded, err := url.PathUnescape(item); err == nil && decoded != item {
+		return []string{item, decoded}
+	}
+	return []string{item}
+}

@@ -1,0 +1,273 @@
+package keys
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/breakwater-cache/breakwater/internal/names"
+	"github.com/breakwater-cache/breakwater/internal/routes"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/store"
+)
+
+// MaxLength is the size of the longest key.
+const MaxLength = 8 << 10
+
+// scopeLength is the bytes of a key that stand for its scope.
+const scopeLength = 10
+
+// Builder makes the keys of one cache block.
+type Builder struct {
+	*Rules
+	plan           *routes.Plan
+	scope          [scopeLength]byte
+	headers        []string
+	headerPatterns names.Set
+}
+
+// NewBuilder joins what the operator put in the key with what the routes do.
+func NewBuilder(name string, r *Rules, plan *routes.Plan) *Builder {
+	b := &Builder{Rules: r, plan: plan}
+	digest := sha256.Sum256([]byte(name))
+	copy(b.scope[:], digest[:])
+	var patterns []string
+	for _, field := range slices.Concat(r.Headers, plan.KeyHeaders) {
+		if strings.Contains(field, "*") {
+			patterns = append(patterns, strings.ToLower(field))
+		} else {
+			b.headers = append(b.headers, http.CanonicalHeaderKey(field))
+		}
+	}
+	slices.Sort(b.headers)
+	b.headers, b.headerPatterns = slices.Compact(b.headers), names.NewSet(patterns...)
+	return b
+}
+
+// Sent is a request as the client sent it, before any rewrite.
+type Sent struct {
+	Method, RequestURI string
+	URL                *url.URL
+}
+
+// ID builds a request's key from the URI that the client sent and the request
+// as it is now. It sets v.Unkeyed if it leaves out or reorders part of a query.
+func (b *Builder) ID(r *http.Request, sent Sent, v *Visitor, repl *caddy.Replacer, refusal string) string {
+	var buffer [256]byte
+	id := append(append(buffer[:0], b.scope[:]...), flag(v.Credentialed), flag(r.TLS != nil))
+	host, uri := strings.ToLower(r.Host), b.uri(sent.RequestURI)
+	v.Unkeyed = v.Unkeyed || uri != sent.RequestURI || host != r.Host
+	id = appendPart(id, 'u', host, uri)
+	if *r.URL != *sent.URL {
+		query := b.Query(r.URL.RawQuery)
+		v.Unkeyed = v.Unkeyed || query != r.URL.RawQuery
+		id = appendPart(id, 'r', r.URL.EscapedPath(), query)
+	}
+	if refusal != "" {
+		id = appendPart(id, 'x', "", refusal)
+	}
+	id = b.appendRouteState(id, r, repl)
+	id = b.appendHeaders(id, r.Header, v.forwarded)
+	if !b.Cookies.Empty() {
+		id = b.appendCookies(id, r.Header["Cookie"])
+	}
+	for _, extra := range b.Extra {
+		id = appendPart(id, 'e', extra, repl.ReplaceAll(extra, ""))
+	}
+	return string(id)
+}
+
+func flag(b bool) byte {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// appendPart adds a named value with its lengths, so that no text in one part
+// can pass for another.
+func appendPart(id []byte, kind byte, name, value string) []byte {
+	id = append(binary.AppendUvarint(append(id, kind), uint64(len(name))), name...)
+	return append(binary.AppendUvarint(id, uint64(len(value))), value...)
+}
+
+func (b *Builder) appendRouteState(id []byte, r *http.Request, repl *caddy.Replacer) []byte {
+	for _, name := range b.plan.KeyVars {
+		if value := caddyhttp.GetVar(r.Context(), name); value != nil {
+			id = appendPart(id, 'v', name, caddy.ToString(value))
+		}
+	}
+	for _, name := range b.plan.KeyPlaceholders {
+		if value, known := repl.GetString(name); known {
+			id = appendPart(id, 'p', name, value)
+		}
+	}
+	for _, group := range b.plan.KeyGroups {
+		_, used := routes.Groups(r)[group]
+		id = append(id, 'g', flag(used))
+	}
+	return id
+}
+
+func (b *Builder) appendHeaders(id []byte, header http.Header, forwarded bool) []byte {
+	id = appendFields(id, header, b.headers)
+	if forwarded {
+		id = appendFields(id, header, forwardedFields)
+	}
+	if b.headerPatterns.Empty() {
+		return id
+	}
+	var matched []string
+	for name := range header {
+		if b.headerPatterns.Has(strings.ToLower(name)) {
+			matched = append(matched, name)
+		}
+	}
+	slices.Sort(matched)
+	return appendFields(id, header, matched)
+}
+
+func appendFields(id []byte, header http.Header, fields []string) []byte {
+	for _, name := range fields {
+		for _, value := range header[name] {
+			if name == "Cookie" || IsCredentialField(name) {
+				digest := sha256.Sum256([]byte(value))
+				value = string(digest[:])
+			}
+			id = appendPart(id, 'h', name, value)
+		}
+	}
+	return id
+}
+
+func (b *Builder) appendCookies(id []byte, lines []string) []byte {
+	var pairs []string
+	for name, pair := range cookies(lines) {
+		if b.role(name) == keyCookie {
+			pairs = append(pairs, pair)
+		}
+	}
+	sortByName(pairs)
+	for _, pair := range pairs {
+		id = appendPart(id, 'c', "", pair)
+	}
+	return id
+}
+
+// sortByName keeps the order of pairs with the same name, which origins read.
+func sortByName(pairs []string) {
+	slices.SortStableFunc(pairs, func(a, b string) int { return strings.Compare(pairName(a), pairName(b)) })
+}
+
+func pairName(pair string) string {
+	name, _, _ := strings.Cut(pair, "=")
+	if decoded, err := url.QueryUnescape(name); err == nil {
+		return decoded
+	}
+	return name
+}
+
+// Query returns a raw query as keys and shared fetches have it.
+func (k *Rules) Query(raw string) string {
+	if raw == "" || k.IgnoreQuery.Empty() && !k.SortQuery {
+		return raw
+	}
+	pairs := slices.DeleteFunc(strings.Split(raw, "&"), func(pair string) bool { return k.IgnoreQuery.Has(pairName(pair)) })
+	if k.SortQuery {
+		sortByName(pairs)
+	}
+	return strings.Join(pairs, "&")
+}
+
+func (k *Rules) uri(requestURI string) string {
+	path, raw, _ := strings.Cut(requestURI, "?")
+	switch query := k.Query(raw); query {
+	case raw:
+		return requestURI
+	case "":
+		return path
+	default:
+		return path + "?" + query
+	}
+}
+
+// Share turns a copy of a request, and of Caddy's record of its original, into
+// one that asks for the whole response and has nothing that the key leaves out.
+func (k *Rules) Share(r, sent *http.Request) {
+	for _, request := range []*http.Request{r, sent} {
+		request.Method = http.MethodGet
+		request.RequestURI = k.uri(request.RequestURI)
+		request.URL.RawQuery = k.Query(request.URL.RawQuery)
+	}
+	r.Host = strings.ToLower(r.Host)
+	for _, fields := range [][]string{overrideFields, rules.ConditionalFields, {"Upgrade", "Cache-Control", "Pragma"}} {
+		for _, name := range fields {
+			delete(r.Header, name)
+		}
+	}
+	if r.Header["Cookie"] = k.sharedCookies(r.Header["Cookie"]); r.Header["Cookie"] == nil {
+		delete(r.Header, "Cookie")
+	}
+	// One encoding for all: the cache makes the others from it.
+	r.Header["Accept-Encoding"] = []string{"gzip"}
+}
+
+// varied is the value of a field as the origin sees it in a shared fetch.
+func (k *Rules) varied(header http.Header, name string) (value string, present bool) {
+	lines := header[name]
+	if name == "Cookie" {
+		lines = k.sharedCookies(lines)
+	}
+	return rules.NormalizeVaried(name, lines), len(lines) > 0
+}
+
+// Variant returns the variant that a request selects. It is a digest, so it has
+// a fixed size and gives no credential away.
+func (k *Rules) Variant(header http.Header, fields string) (variant store.Variant) {
+	if fields == "" {
+		return variant
+	}
+	var buffer [256]byte
+	text := buffer[:0]
+	for name := range strings.SplitSeq(fields, ",") {
+		value, present := k.varied(header, name)
+		text = appendPart(text, flag(present), name, value)
+	}
+	digest := sha256.Sum256(text)
+	return store.Variant(digest[:])
+}
+
+// maxLabelValue is how much of each field a variant's label shows.
+const maxLabelValue = 60
+
+// VariantLabel describes the variant that a request selects, for people.
+func (k *Rules) VariantLabel(header http.Header, fields string) string {
+	if fields == "" {
+		return ""
+	}
+	var parts []string
+	for name := range strings.SplitSeq(fields, ",") {
+		switch value, present := k.varied(header, name); {
+		case !present:
+			parts = append(parts, name+" absent")
+		case isDescriptiveField(name):
+			parts = append(parts, name+": "+strconv.Quote(value[:min(len(value), maxLabelValue)]))
+		default:
+			parts = append(parts, name+" hidden")
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// isDescriptiveField reports whether a field is sure to hold no credential.
+func isDescriptiveField(name string) bool {
+	return name == "Origin" || name == "User-Agent" || name == "X-Requested-With" ||
+		strings.HasPrefix(name, "Accept") || strings.HasPrefix(name, "Sec-Ch-") || strings.HasPrefix(name, "Sec-Fetch-")
+}

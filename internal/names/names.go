@@ -1,0 +1,43 @@
+// Package names matches cookie, header and parameter names against lists in
+// which * stands for any run of characters.
+package names
+
+import "strings"
+
+// Set is a list of name patterns. The zero Set matches nothing.
+type Set struct {
+	patterns [][]string // each split at its stars
+}
+
+// NewSet compiles patterns.
+func NewSet(patterns ...string) Set {
+	var s Set
+	for _, p := range patterns {
+		s.patterns = append(s.patterns, strings.Split(p, "*"))
+	}
+	return s
+}
+
+// Empty reports whether the set has no patterns.
+func (s Set) Empty() bool { return len(s.patterns) == 0 }
+
+// Has reports whether any pattern matches the whole of name.
+func (s Set) Has(name string) bool {
+	for _, parts := range s.patterns {
+		if matches(parts, name) {
+			return true
+		}
+	}
+	return false
+}
+
+func matches(parts []string, name string) bool {
+	if len(parts) == 1 {
+		return name == parts[0]
+	}
+	rest, ok := strings.CutPrefix(name, parts[0])
+	for i := 1; ok && i < len(parts)-1; i++ {
+		_, rest, ok = strings.Cut(rest, parts[i])
+	}
+	return ok && strings.HasSuffix(rest, parts[len(parts)-1])
+}

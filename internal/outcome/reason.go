@@ -1,0 +1,122 @@
+package outcome
+
+// Reason is why a response was not stored, or did not come from the origin.
+// It is the detail parameter of Cache-Status.
+type Reason uint8
+
+// The reasons.
+const (
+	None Reason = iota
+
+	Method
+	Upgrade
+	RequestBody
+	BypassRule
+	BypassCookie
+	Guarded
+	KeyTooLong
+	Client
+
+	Credentials
+	Private
+	NoStore
+	SetCookie
+	Vary
+	Stream
+	Trailers
+	StatusCode
+	NoLifetime
+	AlreadyStale
+	TooLarge
+	HeadersTooLarge
+
+	Variants
+	Memory
+	Unkeyed
+	Purged
+	Superseded
+	Incomplete
+	OriginError
+	LockTimeout
+	Overloaded
+	Refreshing
+
+	Pattern
+	UnknownID
+	Purge
+
+	ReasonCount
+)
+
+var reasons = [ReasonCount]struct{ name, meaning, remedy string }{
+	Method:       {"method", "Only GET and HEAD are cached.", ""},
+	Upgrade:      {"upgrade", "The request asks for another protocol, such as WebSocket.", ""},
+	RequestBody:  {"request-body", "The request has a body.", ""},
+	BypassRule:   {"bypass", "A `bypass` matcher matched.", "Narrow the matcher."},
+	BypassCookie: {"bypass-cookie", "The request has a cookie listed in `bypass_cookies`.", "Ask without that cookie."},
+	Guarded: {"guarded", "A route after `cache` treats this visitor in its own way.",
+		"Put `cache` inside that block, after the guard. `caddy cache check` lists the guards."},
+	KeyTooLong: {"key-too-long", "The key is over 8 KiB.", "Shorten the URL, or add to `ignore_query`."},
+	Client:     {"client", "The request's `Cache-Control` ruled the cache out.", "Turn `honor_client` off."},
+
+	Credentials: {"credentials", "The request has a cookie or other credential, and the response is not marked for sharing.",
+		"Add cookies that do not change the page to `ignore_cookies`, or have the origin send `public` with a lifetime."},
+	Private: {"private", "The response says `private`.", "If it is the same for everyone, have the origin leave `private` out."},
+	NoStore: {"no-store", "The response says `no-store` or `X-Accel-Expires: 0`.", "If it is the same for everyone, have the origin leave that out."},
+	SetCookie: {"set-cookie", "The response sets a cookie.",
+		"Stop the origin setting it or, if the page does not depend on it, add `ignore_headers Set-Cookie`."},
+	Vary: {"vary", "The response varies by `*`, or by a header that Caddy adds after the cache.",
+		"Have the origin vary by headers that the visitor sends."},
+	Stream:     {"stream", "The response is an event stream.", ""},
+	Trailers:   {"trailers", "The response has trailers.", ""},
+	StatusCode: {"status", "Responses with this status are never stored.", ""},
+	NoLifetime: {"no-lifetime", "Neither the origin nor the config gives this status a lifetime.",
+		"Add `ttl`, or have the origin send `max-age`."},
+	AlreadyStale: {"already-stale", "The response arrived expired (`no-cache`, `max-age=0`, a past `Expires`) with no validator.",
+		"Have the origin send a lifetime, or add `ignore_headers Cache-Control Expires` and a `ttl`."},
+	TooLarge:        {"too-large", "The body is over `max_object_size`.", "Raise `max_object_size`."},
+	HeadersTooLarge: {"headers-too-large", "The response's headers are over 64 KiB.", "Have the origin send fewer headers or tags."},
+
+	Variants: {"variants", "The URL already has 32 fresh variants.", "Have the origin vary by headers with fewer values."},
+	Memory:   {"memory", "Too many bytes were being fetched at once.", "Raise `max_size`."},
+	Unkeyed: {"unkeyed", "The origin saw a range, a condition or something left out of the key.",
+		"Ask again: the next response can be stored."},
+	Purged:      {"purged", "A purge overtook the fetch.", "Ask again."},
+	Superseded:  {"superseded", "A newer fetch finished first.", ""},
+	Incomplete:  {"incomplete", "The body broke off, or a PHP page has no `</html>`.", "See the origin's error log."},
+	OriginError: {"origin-error", "The origin failed, or answered 5xx or 429.", "See the origin's error log."},
+	LockTimeout: {"lock-timeout", "The shared fetch took longer than `lock_timeout`.", "Raise `lock_timeout`, or speed the page up."},
+	Overloaded: {"overloaded", "The origin limit was reached.",
+		"Raise `origin_concurrency`, `degraded_concurrency` or `queue_timeout`."},
+	Refreshing: {"updating", "A stale copy was served while the page is refreshed.", ""},
+
+	Pattern:   {"pattern", "The id does not match the Bloom guard's `pattern`.", "Widen the `pattern`."},
+	UnknownID: {"unknown-id", "The id is not in the Bloom filter, and the probe allowance is spent.", "List it in a `source`, or run `caddy cache bloom add`."},
+	Purge:     {"purge", "The request was a purge.", ""},
+}
+
+func (r Reason) String() string { return reasons[r].name }
+
+// Meaning explains the reason in a sentence.
+func (r Reason) Meaning() string { return reasons[r].meaning }
+
+// Remedy says what would get the response cached, if anything would.
+func (r Reason) Remedy() string { return reasons[r].remedy }
+
+// Unshareable reports whether the reason lies in the response itself, so that
+// the next one for the same key will probably not be shared either.
+func (r Reason) Unshareable() bool { return r >= Credentials && r <= HeadersTooLarge }
+
+// ReasonNamed is the inverse of String. It returns None for an unknown name.
+func ReasonNamed(name string) Reason {
+	for r := range ReasonCount {
+		if r.String() == name {
+			return r
+		}
+	}
+	return None
+}
+
+// Uncached reports whether the reason is a chance to cache more, as opposed to
+// one of the cache's own doings.
+func (r Reason) Uncached() bool { return r != None && r < Refreshing }

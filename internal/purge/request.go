@@ -1,0 +1,121 @@
+// Package purge turns the ways of asking for a purge into the store's records.
+package purge
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/breakwater-cache/breakwater/internal/ids"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/store"
+)
+
+// The limits on one request.
+const (
+	MaxItems      = 10_000
+	MaxItemLength = 8 << 10
+)
+
+// Request is the body of POST /cache/purge. A URL or prefix may leave out the
+// scheme, which never matters, and the host, to mean every host.
+type Request struct {
+	URLs     []string `json:"urls,omitempty"`
+	Prefixes []string `json:"prefixes,omitempty"`
+	Tags     []string `json:"tags,omitempty"`
+	Hosts    []string `json:"hosts,omitempty"`
+	All      bool     `json:"all,omitempty"`
+	Soft     bool     `json:"soft,omitempty"`
+}
+
+// Result is the answer to a purge.
+type Result struct {
+	Purged bool `json:"purged"`
+	// Pending is set when only this node has purged so far.
+	Pending bool   `json:"pending,omitempty"`
+	Note    string `json:"note,omitempty"`
+}
+
+// ResultOf describes a purge that a store ended with err.
+func ResultOf(err error) Result {
+	if err == nil {
+		return Result{Purged: true}
+	}
+	return Result{Purged: true, Pending: true, Note: "Redis is unavailable: purged on this node only, and on the others when it returns"}
+}
+
+// Spellings returns the forms in which entries may have a URL: one for each way
+// that the cache blocks filter queries.
+type Spellings func(*url.URL) []string
+
+// Records checks the request and returns its purges.
+func (r *Request) Records(spellings Spellings) ([]store.Purge, error) {
+	items := slices.Concat(r.URLs, r.Prefixes, r.Tags, r.Hosts)
+	switch {
+	case len(items) == 0 && !r.All:
+		return nil, errors.New(`nothing to purge; give "urls", "prefixes", "tags", "hosts" or "all"`)
+	case len(items) > MaxItems:
+		return nil, fmt.Errorf("%d items are too many; send at most %d at a time", len(items), MaxItems)
+	case slices.ContainsFunc(items, func(item string) bool { return len(item) > MaxItemLength }):
+		return nil, fmt.Errorf("an item is over %d bytes, which no key is", MaxItemLength)
+	}
+	var purges []store.Purge
+	add := func(match store.Match, host, value string) {
+		purges = append(purges, store.Purge{Match: match, Host: store.PurgeHost(host), Value: value, Soft: r.Soft})
+	}
+	for _, text := range r.URLs {
+		u, err := ParseURL(text)
+		if err != nil {
+			return nil, err
+		}
+		for _, uri := range spellings(u) {
+			add(store.MatchURI, u.Host, uri)
+		}
+	}
+	for _, text := range r.Prefixes {
+		u, err := ParseURL(strings.TrimSuffix(strings.TrimSpace(text), "*"))
+		if err != nil {
+			return nil, err
+		}
+		prefix := store.PurgeURI(u.Path, u.RawQuery)
+		if u.ForceQuery {
+			prefix += "?"
+		}
+		add(store.MatchPrefix, u.Host, prefix)
+	}
+	for _, tag := range r.Tags {
+		if tag = strings.TrimSpace(tag); tag == "" || strings.ContainsFunc(tag, rules.IsTagSeparator) {
+			return nil, fmt.Errorf("%q is not a tag: tags have no spaces or commas, so give each by itself", tag)
+		}
+		add(store.MatchTag, "", tag)
+	}
+	for _, host := range r.Hosts {
+		u, err := ParseURL(host)
+		if err != nil || u.Host == "" || strings.Trim(u.Path, "/") != "" {
+			return nil, fmt.Errorf("%q is not a host; write one such as example.com", host)
+		}
+		add(store.MatchAll, u.Host, "")
+	}
+	if r.All {
+		add(store.MatchAll, "", "")
+	}
+	return purges, nil
+}
+
+// ParseURL reads https://host/path, host/path or /path.
+func ParseURL(text string) (*url.URL, error) {
+	full := strings.TrimSpace(text)
+	if !ids.IsURL(full) {
+		full = "http://" + full
+	}
+	u, err := ids.ParseURL(full)
+	switch {
+	case err != nil || u.Host+u.Path == "" || strings.HasSuffix(u.Host, ":"):
+		return nil, fmt.Errorf("%q is not a URL; write one such as https://example.com/page or /page", text)
+	case strings.Contains(u.Host+u.EscapedPath(), "*"):
+		return nil, fmt.Errorf("%q is a pattern; only a prefix is supported, or %%2A for a star that is part of the URL", text)
+	}
+	return u, nil
+}

@@ -1,0 +1,212 @@
+package routes
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
+	maphandler "github.com/caddyserver/caddy/v2/modules/caddyhttp/map"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+)
+
+// upstream is the walk's state over the routes that run before the cache.
+type upstream struct {
+	entered []string // groups of the enclosing routes, whose other members never run
+	used    []string // groups that earlier routes may have used up
+	// forked is set once visitors can differ in something that later matchers
+	// see. From there on, any matcher can tell them apart.
+	forked         bool
+	responseFields []string // set differently for different visitors
+}
+
+// forwardAuth is an earlier forward_auth and the conditions for reaching it.
+type forwardAuth struct {
+	conditions []condition
+	changed    access // since they were evaluated
+}
+
+func (f *forwardAuth) couldHaveRun(r *http.Request) bool {
+	for i := range f.conditions {
+		if f.conditions[i].holds(r, f.changed) == no {
+			return false
+		}
+	}
+	return true
+}
+
+// branch is the way to an earlier handler.
+type branch struct {
+	conditions []condition
+	byVisitor  bool   // only some of the visitors with one key take it
+	changed    access // by handlers on it
+}
+
+func (w *walker) readUpstream(frames []frame) {
+	for _, f := range frames {
+		if group := f.enclosing().Group; group != "" {
+			w.entered = append(w.entered, group)
+		}
+	}
+	for _, f := range frames {
+		w.earlierRoutes(f.routes[:f.route], &branch{})
+		w.condition(f.enclosing().MatcherSets) // for its captures
+		w.earlierHandlers(f.enclosing().Handlers[:f.handler], &branch{})
+	}
+	w.sortOutMaps()
+}
+
+func (w *walker) earlierRoutes(list caddyhttp.RouteList, outer *branch) {
+	for i := range list {
+		r := &list[i]
+		if slices.Contains(w.entered, r.Group) || w.routeEnds(r) {
+			continue // a request that reaches the cache did not take it
+		}
+		w.splitsHead = false
+		c := w.condition(r.MatcherSets)
+		inner := branch{
+			conditions: append(slices.Clip(outer.conditions), c),
+			byVisitor:  outer.byVisitor || c.visitor || w.splitsHead || w.forked && (len(c.sets) > 0 || r.Group != ""),
+			changed:    outer.changed,
+		}
+		if r.Group != "" {
+			w.used = append(w.used, r.Group)
+			w.forked = w.forked || inner.byVisitor
+		}
+		w.visitorCaptures = w.visitorCaptures || inner.byVisitor && c.captures
+		w.earlierHandlers(r.Handlers, &inner)
+		outer.changed |= inner.changed
+	}
+}
+
+func (w *walker) earlierHandlers(list []caddyhttp.MiddlewareHandler, b *branch) {
+	for _, handler := range list {
+		if w.descend(handler, func(inner caddyhttp.RouteList) { w.earlierRoutes(inner, b) }) {
+			continue
+		}
+		w.earlierHandler(handler, b)
+		writes := writesOf(handler)
+		b.changed |= writes
+		w.forked = w.forked || b.byVisitor && writes != 0
+		for i := range w.plan.forwardAuths {
+			w.plan.forwardAuths[i].changed |= writes
+		}
+	}
+}
+
+func (w *walker) earlierHandler(handler caddyhttp.MiddlewareHandler, b *branch) {
+	switch h := handler.(type) {
+	case *caddyhttp.VarsMiddleware:
+		w.earlierVars(*h, b)
+	case *headers.Handler:
+		w.earlierHeaders(h, b)
+	case *maphandler.Handler:
+		w.plan.Maps = append(w.plan.Maps, h)
+		if w.splitsVisitors(w.mapReads(h)) {
+			w.plan.FixedOutputs = append(w.plan.FixedOutputs, h.Destinations...)
+		}
+		w.plan.KeyPlaceholders = append(w.plan.KeyPlaceholders, h.Destinations...)
+		for _, output := range h.Destinations {
+			w.known[output] = everything
+		}
+	case *reverseproxy.Handler:
+		if w.admitsOnward(h) {
+			w.plan.forwardAuths = append(w.plan.forwardAuths, forwardAuth{b.conditions, b.changed})
+		}
+	default:
+		switch name := caddy.GetModuleName(handler); {
+		case name == cacheModule:
+			w.plan.AfterCache = true
+		case name == "templates" || name == "replace_response":
+			w.plan.BodyIsRead = true
+		case !harmless[name] && name != "rewrite":
+			w.plan.authenticates = true
+			w.plan.KeyVars = append(w.plan.KeyVars, "root", "fs")
+		}
+	}
+}
+
+func (w *walker) mapReads(h *maphandler.Handler) access {
+	return w.readsOf([]any{h.Source, h.Mappings, h.Defaults})
+}
+
+// sortOutMaps fixes the outputs that several maps define: which of those ran
+// cannot be told afterwards.
+func (w *walker) sortOutMaps() {
+	seen := map[string]bool{}
+	for _, m := range w.plan.Maps {
+		for _, output := range m.Destinations {
+			if seen[output] {
+				w.plan.FixedOutputs = append(w.plan.FixedOutputs, output)
+			}
+			seen[output] = true
+		}
+	}
+}
+
+func (w *walker) earlierVars(values caddyhttp.VarsMiddleware, b *branch) {
+	for name, value := range values {
+		placeholder := "http.vars." + name
+		switch {
+		case name == "http.auth.user.id":
+			w.plan.authenticates = true
+		case name == caddyhttp.LogSkipVar || name == caddyhttp.AccessLoggerNameVarKey:
+		case name == "root" || name == "fs" || b.byVisitor || slices.Contains(w.plan.KeyVars, name):
+			w.plan.KeyVars = append(w.plan.KeyVars, name)
+			w.known[placeholder] = vars
+		default:
+			w.known[placeholder] |= vars | w.readsOf(value)
+		}
+	}
+}
+
+func (w *walker) earlierHeaders(h *headers.Handler, b *branch) {
+	for name, value := range fieldOperations(h.Request) {
+		if b.byVisitor || w.readsOf(value)&visitor != 0 && !isForwardingField(name) {
+			w.plan.KeyHeaders = append(w.plan.KeyHeaders, name)
+		}
+	}
+	if h.Response == nil || h.Response.Deferred || h.Response.Require != nil {
+		return
+	}
+	for name, value := range fieldOperations(h.Response.HeaderOps) {
+		if !strings.Contains(name, "*") && (b.byVisitor || w.readsOf(value)&visitor != 0) {
+			w.responseFields = append(w.responseFields, name)
+		}
+	}
+	// Handlers that serve files and text keep a Content-Type that is already set.
+	w.keyResponseField("Content-Type")
+}
+
+// keyResponseField is called for fields that later routes overwrite or keep.
+// What is stored is their change to the header, which then depends on what
+// earlier routes had put there.
+func (w *walker) keyResponseField(pattern string) {
+	for _, name := range w.responseFields {
+		if strings.Contains(pattern, "*") || strings.EqualFold(name, pattern) {
+			w.plan.KeyPlaceholders = append(w.plan.KeyPlaceholders, "http.response.header."+name)
+		}
+	}
+}
+
+// fieldOperations returns the configuration of header operations by field.
+func fieldOperations(ops *headers.HeaderOps) map[string][]any {
+	if ops == nil {
+		return nil
+	}
+	fields := map[string][]any{}
+	for _, values := range []http.Header{ops.Add, ops.Set} {
+		for name, value := range values {
+			fields[name] = append(fields[name], value)
+		}
+	}
+	for name, replacements := range ops.Replace {
+		fields[name] = append(fields[name], replacements)
+	}
+	for _, name := range ops.Delete {
+		fields[name] = append(fields[name], nil)
+	}
+	return fields
+}

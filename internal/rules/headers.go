@@ -1,0 +1,94 @@
+package rules
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+)
+
+var hopByHop = []string{
+	"Connection", "Keep-Alive", "Proxy-Connection", "Te", "Transfer-Encoding", "Upgrade",
+	"Proxy-Authenticate", "Proxy-Authentication-Info", "Proxy-Authorization",
+}
+
+// TagFields are the fields in which applications name a response's purge tags.
+var TagFields = []string{"Surrogate-Key", "Xkey", "X-Cache-Tags", "Cache-Tags", "Purge-Cache-Tags", "Cache-Tag"}
+
+// CacheOnlyFields are addressed to this cache, and never reach visitors.
+var CacheOnlyFields = append([]string{"X-Accel-Expires"}, TagFields...)
+
+// Unrelayed lists the fields of a response that stop at the cache: its own, and
+// those that describe one connection.
+func Unrelayed(header http.Header) []string {
+	fields := slices.Concat(hopByHop, CacheOnlyFields)
+	for name := range members(header["Connection"], ",") {
+		fields = append(fields, http.CanonicalHeaderKey(name))
+	}
+	return fields
+}
+
+// Tags returns a response's purge tags, separated by single spaces.
+func Tags(header http.Header) string {
+	var tags []string
+	for _, name := range TagFields {
+		for _, line := range header[name] {
+			tags = append(tags, strings.FieldsFunc(line, IsTagSeparator)...)
+		}
+	}
+	slices.Sort(tags)
+	return strings.Join(slices.Compact(tags), " ")
+}
+
+// IsTagSeparator reports whether r separates tags in a list.
+func IsTagSeparator(r rune) bool { return r == ' ' || r == ',' || r == '\t' }
+
+// MediaType is the lower-case Content-Type without its parameters.
+func MediaType(header http.Header) string {
+	mediaType, _, _ := strings.Cut(header.Get("Content-Type"), ";")
+	return strings.ToLower(strings.TrimSpace(mediaType))
+}
+
+// HasValidator reports whether a response can be revalidated.
+func HasValidator(header http.Header) bool {
+	return header.Get("Etag") != "" || header.Get("Last-Modified") != ""
+}
+
+// Updates reports whether a field of a 304 replaces the stored one (RFC 9111
+// section 3.2). Those that the stored bytes depend on do not.
+func Updates(name string) bool {
+	switch name {
+	case "Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Content-Digest", "Etag":
+		return false
+	}
+	return true
+}
+
+// VaryFields returns the request fields that select a response: canonical,
+// sorted and joined with commas. Accept-Encoding is left out, since the cache
+// negotiates encodings itself.
+func VaryFields(header http.Header) (fields string, wildcard bool) {
+	var list []string
+	for name := range members(header["Vary"], ", ") {
+		if name == "*" {
+			return "", true
+		}
+		if name = http.CanonicalHeaderKey(name); name != "Accept-Encoding" {
+			list = append(list, name)
+		}
+	}
+	slices.Sort(list)
+	return strings.Join(slices.Compact(list), ","), false
+}
+
+// NormalizeVaried reduces a request field to a form that is equal for requests
+// that mean the same (RFC 9111 section 4.1). The order of members stays, as
+// origins break ties by it.
+func NormalizeVaried(name string, lines []string) string {
+	switch name {
+	case "Accept-Language", "Accept-Charset":
+		return strings.ToLower(strings.Join(strings.Fields(strings.Join(lines, ",")), ""))
+	case "Accept":
+		return strings.Join(slices.Collect(members(lines, ",")), ",")
+	}
+	return strings.Join(lines, ", ")
+}

@@ -1,0 +1,196 @@
+package spool
+
+import (
+	"context"
+	"io"
+	"sort"
+
+	"github.com/breakwater-cache/breakwater/internal/coding"
+)
+
+// Reader is one client's place in a body.
+type Reader struct {
+	// BeforeWait, if set, is called when the reader has caught up with the
+	// writer: the moment to flush.
+	BeforeWait func() error
+
+	body     *Body
+	position int64
+	err      error
+	unwatch  func() bool
+}
+
+// Open starts a reader at the first byte, or returns nil if that is gone. The
+// reader stops when ctx ends.
+func (b *Body) Open(ctx context.Context) *Reader {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.base() > 0 || b.err == ErrDeserted {
+		return nil
+	}
+	r := &Reader{body: b}
+	b.readers[r] = struct{}{}
+	r.unwatch = context.AfterFunc(ctx, r.Close)
+	return r
+}
+
+// Close gives up the reader's place. It may be called more than once.
+func (r *Reader) Close() {
+	b := r.body
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	r.unwatch()
+	if r.err == nil {
+		r.err = io.ErrClosedPipe
+	}
+	delete(b.readers, r)
+	switch {
+	case len(b.readers) > 0:
+		b.grew.Broadcast()
+		b.advanced.Broadcast()
+	case b.err != nil:
+		b.hold(0)
+	case b.kept:
+		b.grew.Broadcast()
+	default:
+		b.end(ErrDeserted)
+		if b.opts.Deserted != nil {
+			b.opts.Deserted()
+		}
+	}
+}
+
+// next returns up to limit bytes without copying them, waiting if need be.
+func (r *Reader) next(limit int) ([]byte, error) {
+	b := r.body
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for flushed := r.BeforeWait == nil; r.err == nil && r.position >= b.readable(); {
+		switch {
+		case b.err != nil:
+			return nil, b.err
+		case flushed:
+			b.grew.Wait()
+		default:
+			b.mu.Unlock()
+			err := r.BeforeWait()
+			b.mu.Lock()
+			if flushed = true; err != nil {
+				return nil, err
+			}
+		}
+	}
+	if r.err == nil && r.position < b.base() {
+		r.err = ErrBehind
+	}
+	if r.err != nil {
+		return nil, r.err
+	}
+	c := b.chunks[sort.Search(len(b.chunks), func(i int) bool { return b.chunks[i].end() > r.position })]
+	end := min(c.end(), b.readable(), r.position+int64(limit))
+	p := c.data[r.position-c.start : end-c.start]
+	r.position = end
+	b.advanced.Broadcast()
+	return p, nil
+}
+
+// readable holds back the last declared byte until the body is known to be
+// complete, so that a broken one never looks whole to a client.
+func (b *Body) readable() int64 {
+	if b.size == b.opts.Length && b.err != io.EOF {
+		return b.size - 1
+	}
+	return b.size
+}
+
+func (r *Reader) Read(p []byte) (int, error) {
+	data, err := r.next(len(p))
+	return copy(p, data), err
+}
+
+// WriteTo copies the rest of the body to w.
+func (r *Reader) WriteTo(w io.Writer) (total int64, err error) {
+	for {
+		data, err := r.next(maxChunk)
+		if err == io.EOF {
+			return total, nil
+		} else if err != nil {
+			return total, err
+		}
+		n, err := w.Write(data)
+		if total += int64(n); err != nil {
+			return total, err
+		}
+	}
+}
+
+// Seek moves the reader in a body of declared length. Going backwards works
+// only while the body is kept.
+func (r *Reader) Seek(offset int64, whence int) (int64, error) {
+	b := r.body
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch whence {
+	case io.SeekEnd:
+		// Only ever asked to learn the length. Going there would let the
+		// writer drop the start.
+		return b.opts.Length + offset, nil
+	case io.SeekCurrent:
+		offset += r.position
+	}
+	r.position = offset
+	b.advanced.Broadcast()
+	return offset, nil
+}
+
+// OpenAs is Open for the body converted from one coding to another. All
+// readers of a coding share one conversion. It returns nil also when there is
+// no memory for an encoder.
+func (b *Body) OpenAs(ctx context.Context, from, to coding.Coding) *Reader {
+	if from == to {
+		return b.Open(ctx)
+	}
+	b.recodeMu.Lock()
+	defer b.recodeMu.Unlock()
+	if b.recoded[to] != nil {
+		return b.recoded[to].Open(ctx)
+	}
+	var cost int64
+	if to != coding.Identity {
+		if cost = coding.EncoderSize; !b.opts.Budget.reserve(cost) {
+			return nil
+		}
+	}
+	wanted, unwanted := context.WithCancel(context.Background())
+	release := func() {
+		unwanted()
+		b.opts.Budget.used.Add(-cost)
+	}
+	source := b.Open(wanted)
+	if source == nil {
+		release()
+		return nil
+	}
+	recoded := New(Options{Budget: b.opts.Budget, Length: -1, Keep: b.Kept(), Limit: b.opts.Limit, Deserted: unwanted})
+	b.recoded[to] = recoded
+	reader := recoded.Open(ctx)
+	go func() {
+		defer release()
+		recoded.Close(recode(recoded, source, from, to))
+	}()
+	return reader
+}
+
+func recode(w io.Writer, source *Reader, from, to coding.Coding) error {
+	return coding.WithDecoder(from, source, func(plain io.Reader) error {
+		if to == coding.Identity {
+			_, err := io.Copy(w, plain)
+			return err
+		}
+		return coding.WithEncoder(to, w, func(encoder coding.Encoder) error {
+			source.BeforeWait = encoder.Flush
+			_, err := io.Copy(encoder, plain)
+			return err
+		})
+	})
+}

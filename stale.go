@@ -1,0 +1,96 @@
+package breakwater
+
+import (
+	"time"
+
+	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/store"
+)
+
+// backOff is how long a page's refresh rests after a failure.
+const backOff = time.Second
+
+// serveStale answers a request from its stale page where that needs no wait,
+// and sees to the refresh.
+func (h *Handler) serveStale(q *request) (served bool, err error) {
+	e := q.stale
+	e.Hits.Add(1)
+	excused := h.needNotWait(q)
+	switch {
+	case excused && backingOff(e):
+		return true, h.sendStale(q, outcome.Outcome{Status: outcome.Stale, Reason: outcome.OriginError})
+	case q.acceptsStale(), excused && h.locks.held(q), h.settings.BackgroundUpdate && h.mayServeStale(q, rules.Updating):
+		if h.sharedFetchIsGuarded(q) {
+			return false, nil
+		}
+		out := outcome.Outcome{Status: outcome.Updating, Reason: outcome.Refreshing}
+		if _, started := h.locks.join(q, forRefresh); started != nil {
+			out.Status = outcome.Stale
+		}
+		return true, h.sendStale(q, out)
+	}
+	return false, nil
+}
+
+// needNotWait reports whether a request may have its stale page while somebody
+// else refreshes it: by "updating", or because the last refresh failed.
+func (h *Handler) needNotWait(q *request) bool {
+	if q.stale == nil {
+		return false
+	}
+	conditions := rules.Updating
+	if failure := q.stale.Failure(); failure != nil {
+		conditions |= failure.Condition
+	}
+	return h.mayServeStale(q, conditions)
+}
+
+func backingOff(e *store.Entry) bool {
+	failure := e.Failure()
+	return failure != nil && time.Since(failure.At) < backOff
+}
+
+// mayServeStale reports whether a request may have its stale page on any of
+// these occasions.
+func (h *Handler) mayServeStale(q *request, c rules.Condition) bool {
+	e, now := q.stale, time.Now()
+	if e == nil || q.forbids(e, now) || !h.memory.Admits(e) {
+		return false
+	}
+	if q.client != nil && c&^rules.Updating != 0 && -e.Remaining(now) < q.client.StaleIfError.Value {
+		return e.Kind == store.Page && !e.Freshness.MustRevalidate
+	}
+	return h.inStaleWindow(e, c)
+}
+
+func (h *Handler) inStaleWindow(e *store.Entry, c rules.Condition) bool {
+	policy := &h.settings.Stale
+	window := policy.Window(&e.Freshness, c)
+	// Serving the old page during the refresh is what a soft purge asks for.
+	if c&rules.Updating != 0 && e.SoftPurged() && !policy.Written && !e.Freshness.MustRevalidate {
+		window = max(window, policy.MaxStale)
+	}
+	return e.Kind == store.Page && window > 0 && -e.Remaining(time.Now()) < window
+}
+
+// acceptsStale reports whether the client's max-stale covers its stale page.
+func (q *request) acceptsStale() bool {
+	f := &q.stale.Freshness
+	return q.client != nil && q.client.MaxStale.Set && !f.MustRevalidate && !f.SharedMaxAge && !q.forbids(q.stale, time.Now())
+}
+
+// refreshEarly refreshes a page that is hit near the end of its life, so that
+// a hot page never expires.
+func (h *Handler) refreshEarly(q request, e *store.Entry) {
+	q.completeKey()
+	if q.stale, q.vary = e, e.Vary; !backingOff(e) && !h.locks.held(&q) && !h.sharedFetchIsGuarded(&q) {
+		h.locks.join(&q, forRefresh)
+	}
+}
+
+func (h *Handler) sendStale(q *request, out outcome.Outcome) error {
+	now := time.Now()
+	out.HasTTL, out.TTL = true, q.stale.Remaining(now)
+	return h.sendEntry(q, q.stale, &reply{header: q.stale.Header, now: now, outcome: out})
+}

@@ -1,0 +1,76 @@
+package memory
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/breakwater-cache/breakwater/store"
+)
+
+// Usage is how full a store is.
+type Usage struct {
+	MaxBytes      int64  `json:"max_bytes"`
+	Bytes         int64  `json:"bytes"`
+	NegativeBytes int64  `json:"negative_bytes"` // the part of Bytes in negative entries and markers
+	Pages         int    `json:"pages"`
+	Negatives     int    `json:"negatives"`
+	Evictions     uint64 `json:"evictions"`
+}
+
+// Usage counts keys and bytes, in constant time.
+func (s *Store) Usage() Usage {
+	negative := int64(s.negatives.WeightedSize())
+	return Usage{
+		MaxBytes:      s.maxSize,
+		Bytes:         int64(s.pages.WeightedSize()) + negative,
+		NegativeBytes: negative,
+		Pages:         s.pages.EstimatedSize(),
+		Negatives:     s.negatives.EstimatedSize(),
+		Evictions:     s.evictions.Load(),
+	}
+}
+
+// Entries returns what is held for a URL, without counting as a read.
+func (s *Store) Entries(host, uri string) []*store.Entry {
+	var entries []*store.Entry
+	now := time.Now()
+	slots, _ := s.urls.lookUp(s.urls.hash(host, uri), maxSlotsPerURL)
+	for _, sl := range slots {
+		for _, e := range sl.entries {
+			if e.Key.Host == host && e.Key.URI == uri && e.Retention(now) > 0 && s.log.Admits(e) {
+				entries = append(entries, e)
+			}
+		}
+	}
+	return entries
+}
+
+// hotSample is how many recently read pages Hottest looks at. It holds the
+// eviction lock meanwhile.
+const hotSample = 2000
+
+// Hottest returns up to n of the pages with most hits since they were fetched.
+func (s *Store) Hottest(n int) []*store.Entry {
+	type counted struct {
+		entry *store.Entry
+		hits  uint64
+	}
+	var sample []counted
+	for found := range s.pages.Hottest() {
+		for _, e := range found.Value.entries {
+			sample = append(sample, counted{e, e.Hits.Load()})
+		}
+		if len(sample) >= hotSample {
+			break
+		}
+	}
+	slices.SortFunc(sample, func(a, b counted) int { return cmp.Compare(b.hits, a.hits) })
+	var hottest []*store.Entry
+	for _, c := range sample {
+		if len(hottest) < n && c.hits > 0 && s.log.Admits(c.entry) {
+			hottest = append(hottest, c.entry)
+		}
+	}
+	return hottest
+}

@@ -1,0 +1,233 @@
+package redis
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/breakwater-cache/breakwater/store"
+)
+
+// digest keeps visitors' text out of Redis keys.
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return base64.RawURLEncoding.EncodeToString(sum[:16])
+}
+
+// urlKey exists while Redis may hold, or a node may be fetching, any response
+// for a URL. It lists their keys. Its hash tag puts all keys of the URL in one Cluster slot.
+func (s *Store) urlKey(host, uri string) string {
+	return s.options.Prefix + "{" + digest(host+" "+uri) + "}"
+}
+
+// keysOf returns the keys that the entry scripts take: the URL's, the hash of
+// variants, and the marker.
+func (s *Store) keysOf(key *store.Key) []string {
+	url := s.urlKey(key.Host, key.URI)
+	variants := url + digest(key.ID)
+	return []string{url, variants, variants + ":m"}
+}
+
+func (s *Store) logKeys() []string {
+	return []string{s.options.Prefix + "{log}", s.options.Prefix + "{log}:probe"}
+}
+
+func (s *Store) channel() string { return s.options.Prefix + "events" }
+
+func fieldOf(v store.Variant) string { return base64.RawURLEncoding.EncodeToString(v[:]) }
+
+// luaCommon has what the entry scripts share. A variant's times are in the field
+// "t"..variant as "id began received expires drops", in Redis's microseconds.
+const luaCommon = `
+local clock = redis.call('TIME')
+local now = clock[1] * 1000000 + clock[2]
+local function times(key, variant)
+	local text = redis.pcall('HGET', key, 't' .. variant)
+	if type(text) ~= 'string' then return nil end
+	local id, began, received, expires, drops = string.match(text, '^(%w+) (%d+) (%d+) (%d+) (%d+)$')
+	if not id then return nil end
+	return {id = id, began = tonumber(began), received = tonumber(received), expires = tonumber(expires), drops = tonumber(drops)}
+end
+local function current()
+	local generation = redis.pcall('HGET', KEYS[1], 'generation')
+	return type(generation) == 'string' and generation == redis.pcall('HGET', KEYS[2], 'generation')
+end
+local function claimURL(generation)
+	if type(redis.pcall('HLEN', KEYS[1])) ~= 'number' then redis.call('DEL', KEYS[1]) end
+	if redis.call('HSETNX', KEYS[1], 'generation', generation) == 1 then redis.call('PEXPIRE', KEYS[1], 10000) end
+end
+`
+
+// luaRead finds a variant, or else the marker. ARGV: the Vary fields guessed,
+// their variant, the variant for no Vary, an id not to send, the most bytes to
+// send. It returns the true Vary fields and, if it finds something: which key
+// has it, the variant, microseconds since it began and arrived, and the value
+// or, if that is too large, its size.
+const luaRead = `
+local function read()
+	local vary = ''
+	local function found(index, variant)
+		local t = times(KEYS[index], variant)
+		if not t or t.drops <= now then return nil end
+		if t.id == ARGV[4] then return {vary} end
+		local size = redis.call('HSTRLEN', KEYS[index], 'v' .. variant)
+		if size == 0 then return nil end
+		local value = size
+		if size <= tonumber(ARGV[5]) then value = redis.call('HGET', KEYS[index], 'v' .. variant) end
+		return {vary, index, variant, now - t.began, now - t.received, value}
+	end
+	if current() then
+		vary = redis.call('HGET', KEYS[2], 'vary') or ''
+		if vary ~= '' and vary ~= ARGV[1] then return {vary} end
+		local entry = found(2, vary == '' and ARGV[3] or ARGV[2])
+		if entry then return entry end
+	end
+	return found(3, ARGV[3]) or {vary}
+end
+`
+
+var readScript = goredis.NewScript(luaCommon + luaRead + `return read()`)
+
+// lockScript reads, then tries for the lease in KEYS[4]. Further ARGV: the
+// owner's token, the lease's milliseconds. It returns what read does after 0 if
+// it took the lease, or else the milliseconds that the lease has left.
+var lockScript = goredis.NewScript(luaCommon + luaRead + `
+local reply, left = read(), 0
+if redis.call('SET', KEYS[4], ARGV[6], 'NX', 'PX', ARGV[7]) then
+	claimURL(ARGV[6])
+else
+	left = redis.call('PTTL', KEYS[4])
+	if left < 0 then redis.call('PEXPIRE', KEYS[4], ARGV[7]) end
+	left = math.max(left, 1)
+end
+table.insert(reply, 1, left)
+return reply
+`)
+
+// putScript stores a variant unless a newer one is there. ARGV: the variant, its
+// Vary fields, the value, its id, microseconds since it began and arrived and
+// until it expires and drops, the most variants, 1 for a marker, its owner.
+var putScript = goredis.NewScript(luaCommon + `
+local variant, key = ARGV[1], KEYS[2]
+local began, drops = now - ARGV[5], now + ARGV[8]
+local function keep(name)
+	local wanted = math.ceil(ARGV[8] / 1000)
+	if redis.call('PTTL', name) < wanted then redis.call('PEXPIRE', name, string.format('%.0f', wanted)) end
+end
+local function write()
+	local stamp = string.format('%s %.0f %.0f %.0f %.0f', ARGV[4], began, now - ARGV[6], now + ARGV[7], drops)
+	redis.call('HSET', key, 't' .. variant, stamp, 'v' .. variant, ARGV[3])
+	keep(key)
+end
+-- No DEL comes first: Redis would then let the script write past maxmemory.
+if ARGV[10] == '1' then
+	key = KEYS[3]
+	if type(redis.pcall('HLEN', key)) ~= 'number' then redis.call('DEL', key) end
+	write()
+	return 1
+end
+claimURL(ARGV[4])
+if not current() or redis.call('HGET', key, 'vary') ~= ARGV[2] then redis.call('DEL', key) end
+local old = times(key, variant)
+if old and old.began > began and old.began <= now then return 0 end
+if not old then
+	local count, stale = 0, nil
+	for _, field in ipairs(redis.call('HKEYS', key)) do
+		if string.sub(field, 1, 1) == 't' then
+			local other = string.sub(field, 2)
+			local t = times(key, other)
+			count = count + 1
+			if not t or t.expires <= now then stale = other end
+		end
+	end
+	if count >= tonumber(ARGV[9]) then
+		if not stale then return 0 end
+		redis.call('HDEL', key, 't' .. stale, 'v' .. stale)
+	end
+end
+redis.call('HSET', key, 'generation', redis.call('HGET', KEYS[1], 'generation'), 'vary', ARGV[2])
+if redis.call('HLEN', KEYS[1]) <= tonumber(ARGV[9]) then redis.call('HSET', KEYS[1], key, ARGV[11]) end
+write()
+keep(KEYS[1])
+redis.call('DEL', KEYS[3])
+return 1
+`)
+
+// deleteScript removes a variant unless a newer one has replaced it. ARGV: the
+// variant, its id, microseconds since it began, 1 for a marker.
+var deleteScript = goredis.NewScript(luaCommon + `
+local key = ARGV[4] == '1' and KEYS[3] or KEYS[2]
+local t = times(key, ARGV[1])
+if t and (t.id == ARGV[2] or t.began < now - ARGV[3]) then redis.call('HDEL', key, 't' .. ARGV[1], 'v' .. ARGV[1]) end
+return 1
+`)
+
+// listScript returns every variant as luaRead does a large one.
+var listScript = goredis.NewScript(luaCommon + `
+local reply = {}
+if not current() then return reply end
+for _, field in ipairs(redis.call('HKEYS', KEYS[2])) do
+	local variant = string.sub(field, 2)
+	local t = string.sub(field, 1, 1) == 't' and times(KEYS[2], variant)
+	if t and t.drops > now then
+		table.insert(reply, {2, variant, now - t.began, now - t.received, redis.call('HSTRLEN', KEYS[2], 'v' .. variant)})
+	end
+end
+return reply
+`)
+
+// renewScript extends a lease that is still its owner's. ARGV: token, milliseconds.
+var renewScript = goredis.NewScript(`
+if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+return 0
+`)
+
+// releaseScript ends a lease that is still its owner's, and wakes the waiters
+// in any case: there may be an entry for them. ARGV: token, channel, message.
+var releaseScript = goredis.NewScript(`
+if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end
+return redis.call('PUBLISH', ARGV[2], ARGV[3])
+`)
+
+// luaLog finds the last id of the log, a stream whose ids are epoch-number. It
+// starts a new log if there is none. ARGV: a new epoch, a nonce. Its first
+// write is one that a full Redis allows, after which Redis allows the rest.
+const luaLog = `
+redis.call('PEXPIRE', KEYS[1], 604800000)
+local last = redis.pcall('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)
+local id = last[1] and last[1][1]
+if not id then
+	id = ARGV[1] .. '-1'
+	redis.call('DEL', KEYS[1])
+	redis.call('XADD', KEYS[1], id, 'nonce', ARGV[2])
+	redis.call('PEXPIRE', KEYS[1], 604800000)
+end
+`
+
+var headScript = goredis.NewScript(luaLog + `return id`)
+
+// appendScript adds a record and returns its id. Further ARGV: the record, the
+// most records, the channel, the message.
+var appendScript = goredis.NewScript(luaLog + `
+local epoch, number = string.match(id, '^(%d+)-(%d+)$')
+id = epoch .. '-' .. string.format('%.0f', number + 1)
+redis.call('XADD', KEYS[1], 'MAXLEN', ARGV[4], id, 'nonce', ARGV[2], 'record', ARGV[3])
+redis.call('PUBLISH', ARGV[5], ARGV[6])
+return id
+`)
+
+// discardScript deletes the log if it still has the epoch in ARGV[1].
+var discardScript = goredis.NewScript(`
+local last = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)
+if last[1] and string.match(last[1][1], '^%d+') == ARGV[1] then redis.call('DEL', KEYS[1]) end
+return 1
+`)
+
+// invalidateScript forgets a URL and returns 1 if Redis knew it. If not, it
+// tells the nodes, which may still hold it. ARGV: channel, message or "".
+var invalidateScript = goredis.NewScript(`
+if redis.call('DEL', KEYS[1]) == 1 then return 1 end
+if ARGV[2] ~= '' then redis.call('PUBLISH', ARGV[1], ARGV[2]) end
+return 0
+`)
