@@ -50,7 +50,11 @@ func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
 
 // presetOptions returns what a preset stands for: nothing, if it is not one.
 func presetOptions(name string) (config.Options, error) {
-	tokens, err := caddyfile.Tokenize(config.Preset(name), "preset "+name)
+	text := config.Preset(name)
+	if text == nil {
+		return config.Options{}, nil
+	}
+	tokens, err := caddyfile.Tokenize(text, "preset "+name)
 	if err != nil {
 		return config.Options{}, err
 	}

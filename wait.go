@@ -93,7 +93,9 @@ func (w *waiter) round() (decision, error) {
 		return takeStale, h.sendStale(w.request, outcome.Outcome{Status: outcome.Updating, Reason: outcome.Refreshing})
 	}
 	start := time.Now()
+	h.counters.Waiting.Add(1)
 	f, next := w.wait()
+	h.counters.Waiting.Add(-1)
 	if f != w.own || f == nil {
 		h.counters.LockWaitSeconds.Observe(time.Since(start).Seconds())
 	}

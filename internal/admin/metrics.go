@@ -48,6 +48,7 @@ func collectBlock(e emitter, group []Block) {
 	e.count("origin_fetches_total", "Requests to the origin, apart from those that passed the cache.", c.Fetches.Load())
 	e.count("origin_errors_total", "Fetches that failed, or gave 5xx or 429.", c.FetchErrors.Load())
 	e.count("background_refreshes_total", "Fetches that no client waited for.", c.Refreshes.Load())
+	e.gauge("lock_waiters", "Requests waiting for a fetch, their own or another's.", c.Waiting.Load())
 	e.gauge("queue_depth", "Fetches waiting for their turn at the origin.", queued(group))
 	c.FetchSeconds.Collect(e.metrics)
 	c.LockWaitSeconds.Collect(e.metrics)

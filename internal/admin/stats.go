@@ -31,6 +31,7 @@ type Traffic struct {
 	Outcomes    map[string]uint64 `json:"outcomes"`
 	Fetches     uint64            `json:"origin_fetches"`
 	FetchErrors uint64            `json:"origin_errors"`
+	Waiting     int64             `json:"waiting"`
 	Queued      int64             `json:"queued"`
 	Saved       Saved             `json:"saved"`
 	Reasons     []Reason          `json:"reasons"` // the commonest first
@@ -150,6 +151,7 @@ func trafficOf(groups ...[]Block) Traffic {
 		}
 		t.Fetches += c.Fetches.Load()
 		t.FetchErrors += c.FetchErrors.Load()
+		t.Waiting += c.Waiting.Load()
 		t.Queued += queued(group)
 		t.Saved.Lock += c.Collapsed.Load()
 		t.Saved.Negative += c.NegativeHits.Load()

@@ -27,6 +27,7 @@ type Counters struct {
 	FetchErrors atomic.Uint64
 	Refreshes   atomic.Uint64 // fetches in the background
 	Takeovers   atomic.Uint64
+	Waiting     atomic.Int64 // requests waiting for a fetch now
 
 	FetchSeconds    prometheus.Histogram
 	LockWaitSeconds prometheus.Histogram
