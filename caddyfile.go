@@ -294,7 +294,9 @@ func (p *parser) matcher(sets *caddyhttp.RawMatcherSets) option {
 		set, isToken, err := p.matcherToken()
 		if err == nil && !isToken {
 			*p.Dispenser = line
-			set, err = caddyhttp.ParseCaddyfileNestedMatcherSet(p.NewFromNextSegment())
+			written := p.NewFromNextSegment()
+			written.Next()
+			set, err = caddyhttp.ParseCaddyfileNestedMatcherSet(written)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)

@@ -1,0 +1,147 @@
+package breakwater_test
+
+import (
+	"fmt"
+	"hash/crc32"
+	"io"
+	"net/http"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/breakwater-cache/breakwater/internal/rig"
+	"github.com/breakwater-cache/breakwater/internal/rig/servers"
+)
+
+func liveHeap() int64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.GC() // the second empties the pools
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+func endless(megabytes int, lines ...string) rig.Step {
+	block := []byte(noise(1 << 20))
+	return func(w http.ResponseWriter, _ *http.Request, _ string) {
+		rig.SetFields(w.Header(), lines)
+		for range megabytes {
+			if _, err := w.Write(block); err != nil {
+				return
+			}
+		}
+	}
+}
+
+func TestLargeBodyPassesInConstantMemory(t *testing.T) {
+	for name, lines := range map[string][]string{"chunked": nil, "declared": {fmt.Sprint("Content-Length: ", 96<<20)}} {
+		t.Run(name, func(t *testing.T) {
+			c := rig.Proxy(t, "ttl 1m; max_object_size 2MB", endless(96, lines...))
+			before, block := liveHeap(), crc32.ChecksumIEEE([]byte(noise(1<<20)))
+			response := open(t, c.Client, "/")
+			for i := range 96 {
+				sum := crc32.NewIEEE()
+				_, err := io.CopyN(sum, response.Body, 1<<20)
+				require.NoError(t, err)
+				require.Equal(t, block, sum.Sum32())
+				if i == 48 {
+					assert.Less(t, liveHeap()-before, int64(8<<20))
+				}
+			}
+			assert.Equal(t, "too-large", c.Inspect("/").NotStored.Name)
+			servers.Until(t, "nothing is in flight", func() bool { return c.Stats().Stores[0].InFlightBytes == 0 })
+		})
+	}
+}
+
+func TestReaderThatFallsFarBehindIsAborted(t *testing.T) {
+	gate := rig.NewGate()
+	c := rig.Proxy(t, "ttl 1m; max_object_size 1MB", rig.Flushed(rig.Body(200, "start"), gate.Then(endless(64))))
+	slow, fast := open(t, c.Client, "/"), open(t, c.Client, "/")
+	gate.Open()
+	n, err := io.Copy(io.Discard, fast.Body)
+	require.NoError(t, err)
+	assert.EqualValues(t, 5+64<<20, n)
+	_, err = io.Copy(io.Discard, slow.Body)
+	assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
+}
+
+func TestTooManyBytesInFlightAreRelayedUnstored(t *testing.T) {
+	body, gate := noise(400_000), rig.NewGate()
+	c := rig.Proxy(t, "ttl 1m; max_size 1MB", rig.Flushed(rig.Body(200, body[:10], "Content-Length: 400000"), gate.Then(rig.More(body[10:]))))
+	responses := []*http.Response{open(t, c.Client, "/1"), open(t, c.Client, "/2"), open(t, c.Client, "/3")}
+	assert.Contains(t, responses[1].Header.Get("Cache-Status"), "stored")
+	assert.Contains(t, responses[2].Header.Get("Cache-Status"), "detail=memory")
+	gate.Open()
+	for _, response := range responses {
+		got, err := io.ReadAll(response.Body)
+		require.NoError(t, err)
+		assert.True(t, body == string(got))
+	}
+}
+
+func TestHeapLevelsOffNearMaxSize(t *testing.T) {
+	c := rig.Start(t, `cache { ttl 1h; max_size 1MB }; handle { header /tagged/* Surrogate-Key t{path}; header /no-store/* Cache-Control no-store
+		header /varied/* Vary Accept; respond /404/* 404; respond {path} }`)
+	fill := func(round int) int64 {
+		for i := range 8000 {
+			c.Get(fmt.Sprint([]string{"/tagged/", "/no-store/", "/404/", "/varied/"}[i%4], round, "/", i))
+		}
+		return liveHeap()
+	}
+	before := liveHeap()
+	assert.Less(t, fill(1)-before, int64(1.5e6))
+	assert.Less(t, fill(2)-before, int64(1.5e6))
+}
+
+func TestFloodOf404sEvictsNoPage(t *testing.T) {
+	c := rig.Start(t, "cache { ttl 1h; max_size 8MB }; respond /absent/* "+noise(8000)+" 404; respond "+noise(8001))
+	for i := range 500 {
+		c.Get(fmt.Sprint("/", i)).Is(200, "", "stored")
+	}
+	for i := range 3000 {
+		c.Get(fmt.Sprint("/absent/", i)).Is(404, "")
+	}
+	for i := range 500 {
+		c.Get(fmt.Sprint("/", i)).Is(200, "", "hit")
+	}
+	assert.Positive(t, c.Stats().Stores[0].Evictions)
+}
+
+func TestReloadsKeepEntriesAndLeaveNothingBehind(t *testing.T) {
+	site, gate := rig.ProxySite("ttl 1h; bloom"), rig.NewGate()
+	c := rig.Start(t, site, rig.Reply(200), rig.Reply(200), gate.Then(rig.Reply(200)))
+	c.Transport.DisableKeepAlives = true
+	baseline := goleak.IgnoreCurrent()
+	c.Get("/kept").Is(200, "v1")
+	c.Get("/refreshed").Is(200, "v1")
+	c.Purge(`{"urls": ["/refreshed"], "soft": true}`)
+	c.Get("/refreshed").Is(200, "v1", "detail=updating")
+	c.Origin.AwaitCount(3)
+	for i := range 20 {
+		require.NoError(t, c.Reload(site))
+		if i == 10 {
+			require.Error(t, c.Reload(site+"; handle /x { cache; templates { between a }; respond }"))
+			require.Error(t, c.Reload(site+"; @bad path_regexp (; handle /x { cache; respond @bad }"))
+			gate.Open()
+			c.AwaitBody("/refreshed", "v2")
+		}
+		c.Get("/kept").Is(200, "v1", "hit")
+	}
+	assert.Equal(t, 3, c.Origin.Count())
+	hits := c.Stats().Outcomes["HIT"]
+	c.Get("/kept")
+	assert.Contains(t, c.Admin.Get("/metrics").Body, fmt.Sprintf(`outcome="HIT"} %d`, hits+1))
+
+	c.Origin.Stop()
+	c.Stop()
+	var leak error
+	defer func() { assert.NoError(t, leak) }()
+	servers.Until(t, "the goroutines are gone", func() bool {
+		leak = goleak.Find(baseline, goleak.IgnoreAnyFunction("net/http.(*Server).Serve")) // the admin endpoint outlives Stop
+		return leak == nil
+	})
+}
