@@ -92,6 +92,7 @@ func (g *generator) site() string {
 
 // honestOrigin depends on nothing but the URL, credentials and what Caddy adds.
 func honestOrigin(w http.ResponseWriter, r *http.Request, _ string) {
+	w.Header().Set("Connection", "close") // Caddy keeps each old config's idle connections for minutes
 	if r.URL.Path == "/auth" {
 		if w.Header().Set("X-Flag", r.Header.Get("X-Team")); r.Header.Get("X-Team") == "" {
 			w.WriteHeader(http.StatusUnauthorized)

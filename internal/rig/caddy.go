@@ -6,6 +6,7 @@ package rig
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -140,15 +141,20 @@ func (c *Caddy) Reload(site string) error {
 	return c.LoadJSON(string(config))
 }
 
-// LoadJSON loads a config in Caddy's own format.
-func (c *Caddy) LoadJSON(config string) error {
+// LoadJSON loads a config in Caddy's own format, and returns once only it is served.
+func (c *Caddy) LoadJSON(config string) (err error) {
 	if c.Process == nil {
-		return caddy.Load([]byte(config), true)
+		err = caddy.Load([]byte(config), true)
+	} else if r := c.Admin.Send("POST", "/load", config, "Content-Type: application/json", "Cache-Control: must-revalidate"); r.Status != 200 {
+		err = errors.Join(fmt.Errorf("%d %s", r.Status, r.Body), r.Err)
 	}
-	if r := c.Admin.Send("POST", "/load", config, "Content-Type: application/json", "Cache-Control: must-revalidate"); r.Status != 200 {
-		return fmt.Errorf("%d %s %w", r.Status, r.Body, r.Err)
-	}
-	return nil
+	// Caddy closes the old listeners in the background, with any connection
+	// that they have not accepted yet.
+	servers.Until(c.t, "the old listeners are closed", func() bool {
+		return max(servers.Listeners(c.Port), servers.Listeners(c.Port2), servers.Listeners(c.adminPort)) <= 1
+	})
+	c.Transport.CloseIdleConnections()
+	return err
 }
 
 // Adapt turns a Caddyfile into JSON.

@@ -49,8 +49,8 @@ func texts(m *store.Meta, reason *string) []*string {
 // kept by Redis's clock so that the nodes' clocks need not agree.
 func encode(e *store.Entry) []byte {
 	held, body := e.Held()
-	flags := flag(e.Compressible, flagCompressible) | flag(e.HandlerError, flagHandlerError) |
-		flag(e.Freshness.MustRevalidate, flagMustRevalidate) | flag(e.Freshness.SharedMaxAge, flagSharedMaxAge)
+	flags := bitIf(e.Compressible, flagCompressible) | bitIf(e.HandlerError, flagHandlerError) |
+		bitIf(e.Freshness.MustRevalidate, flagMustRevalidate) | bitIf(e.Freshness.SharedMaxAge, flagSharedMaxAge)
 	if held == coding.Identity && len(body) >= coding.MinLength {
 		if packed := coding.Encode(coding.Zstd, body); len(packed) < len(body) {
 			held, body, flags = coding.Zstd, packed, flags|flagPacked
@@ -74,7 +74,7 @@ func encode(e *store.Entry) []byte {
 	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli))
 }
 
-func flag(set bool, bit byte) byte {
+func bitIf(set bool, bit byte) byte {
 	if set {
 		return bit
 	}

@@ -2,6 +2,7 @@
 package servers
 
 import (
+	"bufio"
 	"bytes"
 	"fmt"
 	"math/rand/v2"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 )
@@ -103,6 +105,27 @@ func Port() int {
 			return port
 		}
 	}
+}
+
+// Listeners counts the sockets that listen on a loopback port. It is 0 where the
+// system does not say.
+func Listeners(port int) (n int) {
+	table, err := os.Open("/proc/net/tcp")
+	if err != nil {
+		return 0
+	}
+	defer table.Close()
+	const listening = "0A"
+	rows := bufio.NewScanner(table)
+	for rows.Scan(); rows.Scan(); {
+		columns := strings.Fields(rows.Text())
+		if columns[3] != listening { // those come first
+			break
+		} else if strings.HasSuffix(columns[1], fmt.Sprintf(":%04X", port)) {
+			n++
+		}
+	}
+	return n
 }
 
 // Loopback is the address of a port.

@@ -1,0 +1,101 @@
+package memory
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/breakwater-cache/breakwater/internal/coding"
+	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/store/storetest"
+)
+
+func open(t testing.TB, size int64) *Store {
+	s := New(size)
+	t.Cleanup(s.Close)
+	return s
+}
+
+func TestContract(t *testing.T) {
+	storetest.Run(t, func(t *testing.T) (store.Store, func() store.Store) {
+		s := open(t, 1e7)
+		return s, func() store.Store { return s }
+	})
+}
+
+func liveHeap() int64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+func TestWeightsCoverTheHeapAndTheIndexFollowsEvictions(t *testing.T) {
+	const size = 8e6
+	before := liveHeap()
+	s := open(t, size)
+	for i := range 40_000 {
+		require.NoError(t, s.Put(storetest.Page(s, fmt.Sprint("/", i%30_000), "tiny")))
+	}
+	s.pages.CleanUp()
+	assert.Less(t, liveHeap()-before, int64(size))
+	indexed := 0
+	for i := range s.urls.shards {
+		indexed += len(s.urls.shards[i].first)
+	}
+	assert.Equal(t, s.Usage().Pages, indexed)
+}
+
+func TestAddedEncodingIsWeighed(t *testing.T) {
+	s := open(t, 1e7)
+	e := storetest.Page(s, "/", strings.Repeat("text", 1000))
+	require.NoError(t, s.Put(e))
+	before := s.Usage().Bytes
+	_, err := e.Recode(coding.Gzip)
+	require.NoError(t, err)
+	s.Reweigh(e)
+	assert.Greater(t, s.Usage().Bytes, before)
+}
+
+func TestReadingKeepsAnExpiredEntry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := open(t, 1e7)
+		for _, uri := range []string{"/read", "/unread"} {
+			require.NoError(t, s.Put(storetest.Page(s, uri, "page", func(m *store.Meta) { m.Keep = 100 * time.Hour })))
+		}
+		for range 6 {
+			time.Sleep(45 * time.Minute)
+			assert.Contains(t, storetest.Read(t, s, "/read", ""), "page")
+		}
+		assert.Empty(t, storetest.Read(t, s, "/unread", ""))
+	})
+}
+
+func TestEntriesOutliveTheLogsMemory(t *testing.T) {
+	s := open(t, 1e7)
+	require.NoError(t, s.Put(storetest.Page(s, "/kept", "page")))
+	require.NoError(t, s.Put(storetest.Page(s, "/purged", "page", storetest.Tagged("0"))))
+	forgotten := storetest.Page(s, "/slow", "page")
+	before := liveHeap()
+	for i := range 150_000 {
+		require.NoError(t, s.Purge([]store.Purge{{Match: store.MatchTag, Value: fmt.Sprint(i)}}))
+	}
+	assert.Less(t, liveHeap()-before, int64(12e6))
+	assert.Equal(t, "page", storetest.Read(t, s, "/kept", ""))
+	assert.Empty(t, storetest.Read(t, s, "/purged", ""))
+	assert.ErrorIs(t, s.Put(forgotten), store.ErrPurged, "a fetch older than the log cannot be cleared")
+}
+
+func TestInvalidatingWhatNobodyHoldsCostsNothing(t *testing.T) {
+	s := open(t, 1e7)
+	require.NoError(t, s.Put(storetest.Page(s, "/cart", "", storetest.Marker)))
+	s.Invalidate("example.com", "/cart")
+	s.Invalidate("example.com", "/other")
+	assert.Zero(t, s.Position())
+}

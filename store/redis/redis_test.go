@@ -1,0 +1,314 @@
+package redis
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
+
+	"github.com/breakwater-cache/breakwater/internal/rig/servers"
+	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/store/memory"
+	"github.com/breakwater-cache/breakwater/store/storetest"
+)
+
+// node opens a store and waits until it uses Redis.
+func node(t testing.TB, url, prefix string) *Store {
+	t.Helper()
+	s, err := Open(Options{URL: url, Prefix: prefix, Timeout: time.Second}, memory.New(1e8), zap.NewNop(), func(IDs) {})
+	require.NoError(t, err)
+	t.Cleanup(s.Close)
+	servers.Until(t, "Redis is up", s.Available)
+	return s
+}
+
+func TestContract(t *testing.T) {
+	for name, start := range map[string]func(*testing.T) string{
+		"miniredis": func(t *testing.T) string { return "redis://" + miniredis.RunT(t).Addr() },
+		"redis":     func(t *testing.T) string { return servers.StartRedis(t).URL() + "/3" },
+		"valkey":    func(t *testing.T) string { return servers.NewRedis(t, "valkey-server").Start().URL() },
+		"unix socket": func(t *testing.T) string {
+			socket := servers.Dir(t) + "/s"
+			servers.StartRedis(t, "unixsocket "+socket).Await(t, "unix", socket)
+			return "unix://" + socket
+		},
+		"ACL user": func(t *testing.T) string {
+			r := servers.StartRedis(t, "user default off", "user cache on >p@ss ~t* &t* +@all -@dangerous")
+			return "redis://cache:p%40ss@" + r.Address()
+		},
+		"sentinel": func(t *testing.T) string {
+			url, _, _ := servers.StartSentinels(t)
+			return url
+		},
+		"cluster": func(t *testing.T) string {
+			url, _ := servers.StartCluster(t)
+			return url
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			url := start(t)
+			storetest.Run(t, func(t *testing.T) (store.Store, func() store.Store) {
+				prefix := fmt.Sprint("t", rand.Uint32())
+				return node(t, url, prefix), func() store.Store { return node(t, url, prefix) }
+			})
+		})
+	}
+}
+
+// fleet is a Redis and two nodes.
+func fleet(t *testing.T, lines ...string) (r *servers.Redis, a, b *Store) {
+	r = servers.StartRedis(t, lines...)
+	return r, node(t, r.URL(), "t:"), node(t, r.URL(), "t:")
+}
+
+func put(t *testing.T, s *Store, uri, body string, edits ...func(*store.Meta)) {
+	t.Helper()
+	require.NoError(t, s.Put(storetest.Page(s, uri, body, edits...)))
+}
+
+func awaitGone(t *testing.T, s *Store, uri string) {
+	t.Helper()
+	servers.Until(t, uri+" is gone", func() bool { return storetest.Read(t, s, uri, "") == "" })
+}
+
+func claim(age time.Duration, idle func() time.Duration) store.Claim {
+	return store.Claim{Key: storetest.Key("/"), Selector: storetest.Selecting(""), Age: age, Idle: idle}
+}
+
+func progressing() time.Duration { return 0 }
+
+func TestWaiterIsWokenWithTheEntry(t *testing.T) {
+	for want, edit := range map[store.Kind]func(*store.Meta){store.Page: func(*store.Meta) {}, store.Marker: storetest.Marker} {
+		_, a, b := fleet(t)
+		release, _, err := a.Lock(t.Context(), claim(time.Hour, progressing))
+		require.NoError(t, err)
+		woken := make(chan *store.Entry)
+		go func() {
+			_, e, _ := b.Lock(t.Context(), claim(time.Hour, progressing))
+			woken <- e
+		}()
+		servers.Until(t, "b has asked", func() bool { return b.Health().Calls > 0 })
+		put(t, a, "/", "page", edit)
+		release()
+		assert.Equal(t, want, (<-woken).Kind)
+	}
+}
+
+func TestLeaseLastsWhileItsFetchProgresses(t *testing.T) {
+	r, a, b := fleet(t)
+	var idle atomic.Int64
+	late, _, err := a.Lock(t.Context(), claim(600*time.Millisecond, func() time.Duration { return time.Duration(idle.Load()) }))
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), 1300*time.Millisecond)
+	defer cancel()
+	_, _, err = b.Lock(ctx, claim(time.Hour, progressing))
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+
+	idle.Store(int64(time.Hour))
+	_, _, err = b.Lock(t.Context(), claim(time.Hour, progressing))
+	require.NoError(t, err)
+	late()
+	assert.True(t, r.Says(":l", "KEYS", "*"), "only its owner releases a lease")
+}
+
+func TestRoundTrips(t *testing.T) {
+	_, a, b := fleet(t)
+	calls := func(uri, value, want string) uint64 {
+		before := b.Health().Calls
+		assert.True(t, want == storetest.Read(t, b, uri, value), uri)
+		return b.Health().Calls - before
+	}
+	put(t, a, "/plain", "page")
+	put(t, a, "/1", "one", storetest.Varied("A", "a"))
+	put(t, a, "/2", "two", storetest.Varied("A", "a"))
+	assert.EqualValues(t, 1, calls("/plain", "", "page"))
+	assert.EqualValues(t, 0, calls("/plain", "", "page"))
+	assert.EqualValues(t, 2, calls("/1", "a", "one"), "the first varied page teaches the Vary")
+	assert.EqualValues(t, 1, calls("/2", "a", "two"))
+
+	large := make([]byte, 3<<20)
+	rand.NewChaCha8([32]byte{}).Read(large)
+	put(t, a, "/large", string(large))
+	assert.EqualValues(t, 2, calls("/large", "", string(large)))
+}
+
+func TestEveryKeyExpiresAndNothingSweeps(t *testing.T) {
+	r, a, _ := fleet(t)
+	baseline, _ := r.Do("DBSIZE").Int()
+	for i := range 200 {
+		put(t, a, fmt.Sprint("/", i), strings.Repeat("text ", 10_000), func(m *store.Meta) { m.Freshness.Remaining, m.Keep = time.Second, 0 })
+	}
+	keys, _ := r.Do("KEYS", "*").StringSlice()
+	for _, key := range keys {
+		ttl, _ := r.Do("PTTL", key).Int()
+		size, _ := a.client.MemoryUsage(t.Context(), key).Result()
+		assert.NotEqual(t, -1, ttl, key)
+		assert.Less(t, size, int64(5000), "bodies are compressed")
+	}
+	r.Do("CONFIG", "RESETSTAT")
+	servers.Until(t, "the keys are gone", func() bool {
+		n, _ := r.Do("DBSIZE").Int()
+		return n == baseline
+	})
+	assert.False(t, r.Says("cmdstat_scan", "INFO", "commandstats") || r.Says("cmdstat_keys", "INFO", "commandstats"))
+}
+
+func TestCorruptValuesAreMisses(t *testing.T) {
+	for name, corrupt := range map[string]func(r *servers.Redis, key string){
+		"another type": func(r *servers.Redis, key string) { r.Do("SET", key, "junk") },
+		"fields": func(r *servers.Redis, key string) {
+			fields, _ := r.Do("EVAL", "return redis.pcall('HKEYS', KEYS[1])[1] and redis.call('HKEYS', KEYS[1]) or {}", 1, key).StringSlice()
+			for _, field := range fields {
+				if strings.HasPrefix(field, "vA") {
+					r.Do("HSET", key, field, "BW\x01junk")
+				}
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, a, _ := fleet(t)
+			put(t, a, "/", "page")
+			keys, _ := r.Do("KEYS", "*").StringSlice()
+			for _, key := range keys {
+				corrupt(r, key)
+			}
+			b := node(t, r.URL(), "t:")
+			assert.Empty(t, storetest.Read(t, b, "/", ""))
+			put(t, b, "/", "again")
+			assert.Equal(t, "again", storetest.Read(t, node(t, r.URL(), "t:"), "/", ""))
+			assert.Zero(t, b.Health().Errors)
+		})
+	}
+}
+
+var everything = []store.Purge{{Match: store.MatchAll}}
+
+func TestEvictingAnyKeyBringsNothingBack(t *testing.T) {
+	for victim := range 4 {
+		r, a, b := fleet(t)
+		put(t, a, "/", "old")
+		require.NoError(t, b.Purge(everything))
+		keys, _ := r.Do("EVAL", "local keys = redis.call('KEYS', '*'); table.sort(keys); return keys", 0).StringSlice()
+		require.Len(t, keys, 4)
+		r.Do("DEL", keys[victim])
+		assert.Empty(t, storetest.Read(t, node(t, r.URL(), "t:"), "/", ""), keys[victim])
+	}
+}
+
+func TestInvalidationReachesWhatOnlyAnotherNodeHolds(t *testing.T) {
+	r, a, b := fleet(t)
+	put(t, a, "/", "old")
+	r.Do("DEL", a.urlKey("example.com", "/")) // evicted
+	servers.Until(t, "both listen", func() bool { return r.Says(" 2]", "PUBSUB", "NUMSUB", a.channel()) })
+	b.Invalidate("example.com", "/")
+	awaitGone(t, a, "/")
+
+	before := b.Position()
+	b.Invalidate("example.com", "/never-stored")
+	assert.Equal(t, before.Epoch, b.Position().Epoch)
+	length, _ := r.Do("XLEN", a.logKeys()[0]).Int()
+	assert.Equal(t, 2, length, "the log's first record, and the one purge")
+}
+
+func TestLosingTheLogIsNoAvalanche(t *testing.T) {
+	r, a, b := fleet(t)
+	put(t, a, "/", "page")
+	epoch := a.Position().Epoch
+	r.Do("DEL", a.logKeys()[0])
+	require.NoError(t, b.Purge([]store.Purge{{Match: store.MatchTag, Value: "other"}}))
+	servers.Until(t, "a has the new log", func() bool { return a.Position().Epoch != epoch })
+	assert.Equal(t, "page", storetest.Read(t, a, "/", ""), "memory keeps its entries")
+	assert.Empty(t, storetest.Read(t, b, "/", ""), "those in Redis cannot be cleared")
+}
+
+func TestLogThatLostItsTailIsDiscarded(t *testing.T) {
+	r, a, _ := fleet(t)
+	put(t, a, "/", "old")
+	key := a.logKeys()[0]
+	snapshot := r.Do("DUMP", key).Val()
+	require.NoError(t, a.Purge(everything))
+	epoch := a.Position().Epoch
+	r.Do("RESTORE", key, 0, snapshot, "REPLACE") // as a failover to a replica that lagged
+	servers.Until(t, "there is a new log", func() bool { return a.Position().Epoch != epoch })
+	assert.Empty(t, storetest.Read(t, node(t, r.URL(), "t:"), "/", ""))
+}
+
+// cutOff keeps a node from Redis until the returned function is called.
+func cutOff(t *testing.T, r *servers.Redis) (s *Store, restore func()) {
+	r.Do("ACL", "SETUSER", "cut", "on", ">p", "~*", "&*", "+@all")
+	s = node(t, "redis://cut:p@"+r.Address(), "t:")
+	put(t, s, "/mine", "page")
+	put(t, s, "/other", "page")
+	r.Do("ACL", "SETUSER", "cut", "off")
+	r.Do("CLIENT", "KILL", "USER", "cut")
+	servers.Until(t, "the node is cut off", func() bool { return s.Health().Cause != "" })
+	return s, func() {
+		r.Do("ACL", "SETUSER", "cut", "on")
+		servers.Until(t, "the node is back", func() bool { return s.Available() && s.Health().PendingPurges == 0 })
+	}
+}
+
+func TestNodeCatchesUpAfterAGap(t *testing.T) {
+	r, a, _ := fleet(t)
+	cut, restore := cutOff(t, r)
+	a.Invalidate("example.com", "/mine")
+	assert.Equal(t, "page", storetest.Read(t, cut, "/mine", ""), "meanwhile it serves what it has")
+	restore()
+	assert.Empty(t, storetest.Read(t, cut, "/mine", ""))
+	assert.Equal(t, "page", storetest.Read(t, cut, "/other", ""))
+}
+
+func TestGapLongerThanTheLogPurgesEverything(t *testing.T) {
+	r, a, _ := fleet(t)
+	cut, restore := cutOff(t, r)
+	a.Invalidate("example.com", "/mine")
+	require.NoError(t, a.Purge([]store.Purge{{Match: store.MatchTag, Value: "other"}}))
+	r.Do("XTRIM", a.logKeys()[0], "MAXLEN", 1)
+	restore()
+	assert.Empty(t, storetest.Read(t, cut, "/mine", ""))
+}
+
+func TestPurgesDuringAnOutageAreReplayed(t *testing.T) {
+	r, a, _ := fleet(t)
+	put(t, a, "/a", "page")
+	cut, restore := cutOff(t, r)
+	require.ErrorIs(t, cut.Purge(purgeOfURL("example.com", "/mine")), store.ErrUnavailable)
+	cut.Invalidate("example.com", "/a")
+	assert.Empty(t, storetest.Read(t, cut, "/mine", ""))
+	assert.Equal(t, 2, cut.Health().PendingPurges)
+	restore()
+	awaitGone(t, a, "/a")
+	assert.Empty(t, storetest.Read(t, a, "/mine", ""))
+	assert.Equal(t, "page", storetest.Read(t, a, "/other", ""))
+}
+
+func TestFullRedisStillCarriesPurges(t *testing.T) {
+	r, a, b := fleet(t)
+	put(t, b, "/", "page")
+	r.Do("CONFIG", "SET", "maxmemory", 1)
+	servers.Until(t, "a has noticed", func() bool { return a.Health().Cause == "out of memory" })
+	require.NoError(t, a.Purge(everything))
+	awaitGone(t, b, "/")
+}
+
+func TestNodesClocksNeedNotAgree(t *testing.T) {
+	server := miniredis.RunT(t)
+	server.SetTime(time.Now().Add(-1000 * time.Hour))
+	a, b := node(t, "redis://"+server.Addr(), "t:"), node(t, "redis://"+server.Addr(), "t:")
+	put(t, a, "/", "page")
+	put(t, a, "/purged", "page")
+	require.NoError(t, b.Purge(purgeOfURL("example.com", "/purged")))
+	e, _ := b.Get(t.Context(), storetest.Key("/"), storetest.Selecting(""))
+	require.NotNil(t, e)
+	assert.InDelta(t, time.Hour, e.Remaining(time.Now()), float64(time.Minute))
+	assert.Empty(t, storetest.Read(t, b, "/purged", ""))
+}
