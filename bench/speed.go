@@ -1,0 +1,283 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/breakwater-cache/breakwater/internal/rig/servers"
+)
+
+// load is what the clients of a speed row send.
+type load struct {
+	path  string
+	lines []string
+	keys  int // how many different URLs; 0 for one, fresh for never the same
+	want  int // the status, if not 200
+}
+
+const fresh = -1
+
+var (
+	gzipped = []string{"Accept-Encoding: gzip"}
+	browser = []string{
+		"User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
+		"Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8",
+		"Accept-Encoding: gzip, deflate, br, zstd", "Accept-Language: en-GB,en;q=0.9", "Referer: https://example.com/",
+		"Sec-Fetch-Dest: document", "Sec-Fetch-Mode: navigate", "Sec-Fetch-Site: same-origin", "Sec-Fetch-User: ?1",
+		`Sec-Ch-Ua: "Chromium";v="140"`, "Sec-Ch-Ua-Mobile: ?0", "Upgrade-Insecure-Requests: 1", "Priority: u=0, i",
+		"Cookie: _ga=GA1.1.1234567890.1700000000; _ga_ABC123=GS1.1.1700000000.1.0.1700000000.0.0.0; _fbp=fb.1.1700000000.123",
+	}
+	validators = []string{`ETag: "v1"`, "Last-Modified: Sat, 01 Jan 2000 00:00:00 GMT", "X-Frame-Options: DENY"}
+)
+
+var runs atomic.Int64
+
+// script makes wrk ask for numbered URLs: at random or, for a fill, in order.
+func (l *load) script(inOrder bool) string {
+	number := fmt.Sprintf("math.random(%d)", l.keys)
+	if l.keys == fresh {
+		number = fmt.Sprintf(`"%d-" .. n`, runs.Add(1))
+	} else if inOrder {
+		number = fmt.Sprintf("(n %% %d + 1)", l.keys)
+	}
+	text := fmt.Sprintf(`local n, head, tail = 0
+function init() math.randomseed(%d); head, tail = wrk.format(nil, wrk.path .. "@"):match("^(.-)@(.*)$") end
+function request() n = n + 1; return head .. %s .. tail end
+`, runs.Add(1), number)
+	if inOrder {
+		text += fmt.Sprintf("local done = 0\nfunction response() done = done + 1; if done > %d + 200 then os.exit(0) end end\n", l.keys)
+	}
+	return servers.Write(running, servers.Dir(running), "keys.lua", text)
+}
+
+func (l *load) run(s *server, duration int, inOrder bool) string {
+	args := []string{"wrk", "-t1", "-c64", fmt.Sprintf("-d%ds", duration), "--timeout", "10s"}
+	if strings.HasPrefix(s.base, "https") {
+		args = []string{"h2load", "-t1", "-c8", "-m8", fmt.Sprintf("-D%d", duration)}
+	} else if l.keys != 0 {
+		args = append(args, "-s", l.script(inOrder))
+	}
+	servers.Need(running, args[0])
+	for _, line := range l.lines {
+		args = append(args, "-H", line)
+	}
+	return string(must(exec.Command("taskset", slices.Concat([]string{"-c", "1"}, args, []string{s.base + l.path})...).CombinedOutput()))
+}
+
+// fill asks for each of the load's URLs.
+func (l *load) fill(s *server) {
+	if l.keys > 0 {
+		l.run(s, 600, true)
+	}
+}
+
+var (
+	ratePattern    = regexp.MustCompile(`Requests/sec: +([0-9.]+)|([0-9.]+) req/s,`)
+	failurePattern = regexp.MustCompile(`Socket errors|Non-2xx| [1-9][0-9]* (5xx|4xx)`)
+)
+
+// rate is requests a second in one round.
+func (l *load) rate(s *server) float64 {
+	output := l.run(s, *seconds, false)
+	match := ratePattern.FindStringSubmatch(output)
+	if match == nil || l.want < 400 && failurePattern.MatchString(output) {
+		running.Fatalf("the load failed:\n%s", output)
+	}
+	return must(strconv.ParseFloat(match[1]+match[2], 64))
+}
+
+// record returns the response to the load's request, once it is stored.
+func (l *load) record(s *server) []byte {
+	path := l.path
+	if l.keys > 0 {
+		path += "1"
+	}
+	c := newClient()
+	c.get(s.base+path, l.lines...)
+	response := must(c.open(s.base+path, l.lines...))
+	defer response.Body.Close()
+	if response.StatusCode != max(l.want, http.StatusOK) {
+		running.Fatalf("%s gave %s", s.base+path, response.Status)
+	}
+	response.Proto, response.ProtoMajor, response.ProtoMinor = "HTTP/1.1", 1, 1
+	return must(httputil.DumpResponse(response, true))
+}
+
+// compare measures Breakwater and a baseline in alternate rounds, so that a
+// change in the machine's speed hits both. The ratio is the median of the rounds'.
+func (l *load) compare(name string, ours, baseline *server) []string {
+	l.rate(ours)
+	l.rate(baseline)
+	var a, b, ratios []float64
+	for range *rounds {
+		a, b = append(a, l.rate(ours)), append(b, l.rate(baseline))
+		ratios = append(ratios, a[len(a)-1]/b[len(b)-1])
+	}
+	if *profiles != "" {
+		l.profile(name, ours)
+		l.profile(name+" baseline", baseline)
+	}
+	return []string{thousands(percentile(a, 50)), thousands(percentile(b, 50)), fmt.Sprintf("%.2f", percentile(ratios, 50))}
+}
+
+func (l *load) profile(name string, s *server) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		l.run(s, 6, false)
+	}()
+	response := must(newClient().open(s.admin + "/debug/pprof/profile?seconds=5"))
+	defer response.Body.Close()
+	file := regexp.MustCompile(`\W+`).ReplaceAllString(name, "-") + ".prof"
+	servers.Must(running, os.WriteFile(filepath.Join(*profiles, file), must(io.ReadAll(response.Body)), 0o644))
+	<-done
+}
+
+func (l *load) measurePeers(list []peer, s setup) (cells []string) {
+	for _, p := range list {
+		cells = append(cells, scoped(func() string {
+			if s.redis || s.options != "" || l.keys > 100_000 {
+				return "" // the row is about Breakwater alone
+			}
+			started := p.start(&s)
+			if started == nil {
+				return "no TLS"
+			}
+			l.fill(started)
+			l.record(started)
+			return thousands(percentile([]float64{l.rate(started), l.rate(started), l.rate(started)}, 50))
+		}))
+	}
+	return cells
+}
+
+func thousands(rate float64) string { return fmt.Sprintf("%.1fk", rate/1000) }
+
+// pinSelf moves the origin to the load's core, or back.
+func pinSelf(cores string) {
+	must(exec.Command("taskset", "-a", "-p", "-c", cores, strconv.Itoa(os.Getpid())).Output())
+}
+
+func speedPeers() []peer {
+	if slices.Contains(names(peers), "Varnish") {
+		return append(slices.Clip(peers), behindCaddy)
+	}
+	return peers
+}
+
+func startFloor(s *setup, recorded []byte) *server {
+	return startCaddy(s, "floor * "+servers.Write(running, servers.Dir(running), "response", string(recorded)))
+}
+
+func runHits() {
+	t := &table{group: "hits", columns: append([]string{"Breakwater", "Floor", "Ratio"}, names(speedPeers())...)}
+	one, zipped := setup{oneCore: true}, setup{oneCore: true, compressed: true}
+	with := func(s setup, edit func(*setup)) setup {
+		edit(&s)
+		return s
+	}
+	h2 := func(s *setup) { s.tls = true }
+	encode := func(s *setup) { s.encode = true }
+	many := func(s *setup) { s.megabytes = 4000 }
+	smallPage, bigPage := fixed(200, small, validators...), fixed(200, page, validators...)
+	for _, row := range []struct {
+		name string
+		setup
+		reply
+		load
+	}{
+		{"1 KB", one, smallPage, load{}},
+		{"60 KB page", one, bigPage, load{}},
+		{"1 MB", one, fixed(200, megabyte, validators...), load{}},
+		{"1 KB, gzip", zipped, smallPage, load{lines: gzipped}},
+		{"page, gzip", zipped, bigPage, load{lines: gzipped}},
+		{"1 MB, gzip", zipped, fixed(200, megabyte, validators...), load{lines: gzipped}},
+		{"page, gzip, with encode", with(zipped, encode), bigPage, load{lines: gzipped}},
+		{"1 KB, with encode", with(one, encode), smallPage, load{}},
+		{"1 KB, HTTP/2", with(one, h2), smallPage, load{}},
+		{"page, gzip, HTTP/2", with(zipped, h2), bigPage, load{lines: gzipped}},
+		{"1 MB, HTTP/2", with(one, h2), fixed(200, megabyte, validators...), load{}},
+		{"page, browser headers and cookies", zipped, bigPage, load{lines: browser}},
+		{"page, browser, Vary", zipped, fixed(200, page, append(validators, "Vary: Accept-Language")...), load{lines: browser}},
+		{"page, browser, preset wordpress", with(zipped, func(s *setup) { s.options = "preset wordpress" }), bigPage, load{lines: browser}},
+		{"304", one, bigPage, load{lines: []string{`If-None-Match: "v1"`}, want: 304}},
+		{"range of 1 KB", one, bigPage, load{lines: []string{"Range: bytes=1000-1999"}, want: 206}},
+		{"1 KB, Redis store", with(one, func(s *setup) { s.redis = true }), smallPage, load{}},
+		{"1 KB, two cores", setup{}, smallPage, load{}},
+		{"page, gzip, two cores", setup{compressed: true}, bigPage, load{lines: gzipped}},
+		{"1 KB, 10,000 keys", with(one, many), smallPage, load{keys: 10_000}},
+		{"1 KB, 100,000 keys", with(one, many), smallPage, load{keys: 100_000}},
+		{"1 KB, 1,000,000 keys", with(one, many), smallPage, load{keys: 1_000_000}},
+	} {
+		t.row(row.name, func() []string {
+			s, l := row.setup, row.load
+			s.origin, l.path = startOrigin(row.reply), "/posts/a-page-"
+			ours := scoped(func() []string {
+				started := breakwater.start(&s)
+				l.fill(started)
+				recorded, before := l.record(started), s.origin.fetches()
+				cells := l.compare(row.name, started, startFloor(&s, recorded))
+				if s.origin.fetches() != before {
+					running.Fatalf("%s: not every request was a hit", row.name)
+				}
+				return cells
+			})
+			return append(ours, l.measurePeers(speedPeers(), s)...)
+		})
+	}
+}
+
+func runPaths() {
+	t := &table{group: "paths", columns: append([]string{"Breakwater", "Baseline", "Ratio", "The baseline is"}, names(peers)...)}
+	const proxy, floor = "Caddy, no cache", "the floor"
+	refuse := "bloom {\nsource file " + servers.Write(running, servers.Dir(running), "ids", "/listed\n") + "\nprobe 0\n}"
+	stale := firstThen(fixed(200, small, "Cache-Control: max-age=1, stale-while-revalidate=3600"), after(forever, fixed(200, small)))
+	for _, row := range []struct {
+		name, baseline string
+		setup
+		reply
+		load
+	}{
+		{"pass, 1 KB", proxy, setup{options: "bypass /pass"}, fixed(200, small), load{path: "/pass"}},
+		{"pass, page", proxy, setup{options: "bypass /pass"}, fixed(200, page), load{path: "/pass"}},
+		{"private page, 1 KB", proxy, setup{}, fixed(200, small, "Cache-Control: private"), load{path: "/"}},
+		{"stored miss, 1 KB", proxy, setup{}, fixed(200, small), load{path: "/", keys: fresh}},
+		{"stored miss, page", proxy, setup{}, fixed(200, page), load{path: "/", keys: fresh}},
+		{"stored miss, page, gzip, with encode", proxy, setup{encode: true, compressed: true}, fixed(200, page), load{path: "/", keys: fresh, lines: gzipped}},
+		{"stored miss, 1 KB, Redis store", proxy, setup{redis: true}, fixed(200, small), load{path: "/", keys: fresh}},
+		{"stale hit", floor, setup{}, stale, load{path: "/"}},
+		{"negative hit", floor, setup{}, fixed(404, small), load{path: "/", want: 404}},
+		{"refusal", floor, setup{options: refuse}, fixed(404, small), load{path: "/", keys: fresh, want: 404}},
+		{"hit from Redis, 1 KB", floor, setup{redis: true, megabytes: 1}, fixed(200, small), load{path: "/", keys: 50_000}},
+	} {
+		t.row(row.name, func() []string {
+			pinSelf("1")
+			defer pinSelf("0,1")
+			s, l := row.setup, row.load
+			s.oneCore, s.origin = true, startOrigin(row.reply)
+			cells := scoped(func() []string {
+				started := breakwater.start(&s)
+				if l.fill(started); row.baseline == proxy {
+					return l.compare(row.name, started, startPlainCaddy(&s))
+				}
+				return l.compare(row.name, started, startFloor(&s, l.record(started)))
+			})
+			cells = append(cells, row.baseline)
+			for _, p := range peers {
+				s.origin, s.options = startOrigin(row.reply), strings.TrimPrefix(s.options, "bypass /pass")
+				cells = append(cells, l.measurePeers([]peer{p}, s)...)
+			}
+			return cells
+		})
+	}
+}
