@@ -49,14 +49,15 @@ type trip struct {
 
 // verdict is a response's head, judged.
 type verdict struct {
-	meta        store.Meta
-	ownHeader   store.Header // for the client that it was fetched for
-	length      int64        // as declared, or -1
-	reason      outcome.Reason
-	failure     rules.Condition // not 0 if it must not replace a page
-	shareable   bool            // waiters may have it, stored or not
-	revalidated bool
-	err         error // what a handler returned instead of a response
+	meta           store.Meta
+	ownHeader      store.Header // for the client that it was fetched for
+	length         int64        // as declared, or -1
+	reason         outcome.Reason
+	failure        rules.Condition // not 0 if it must not replace a page
+	shareable      bool            // waiters may have it, stored or not
+	revalidated    bool
+	variesByCoding bool  // its Vary has Accept-Encoding
+	err            error // what a handler returned instead of a response
 }
 
 // begin must be followed by the memory store's EndFetch.
@@ -101,6 +102,7 @@ func (t *trip) judge(status int, added store.Header, err error) verdict {
 	if n, err := strconv.ParseInt(fields.Get("Content-Length"), 10, 64); err == nil && n >= 0 && status != http.StatusNoContent {
 		v.length = n
 	}
+	v.variesByCoding = httpguts.HeaderValuesContainsToken(fields["Vary"], "Accept-Encoding")
 	v.meta.Vary, _ = rules.VaryFields(fields)
 	v.meta.Variant, v.meta.VariantLabel = t.selects(v.meta.Vary), t.h.keys.VariantLabel(t.asked, v.meta.Vary)
 	t.prepareHeader(&v, added, fields, &judged)
@@ -225,9 +227,11 @@ func (t *trip) revalidated(added store.Header) (verdict, *store.Entry) {
 // in different codings.
 func (t *trip) announceCodings(v *verdict) {
 	negotiated := v.meta.Coding != coding.Identity || v.meta.Compressible && len(t.h.offers(&v.meta)) > 0
-	if negotiated && !httpguts.HeaderValuesContainsToken(v.ownHeader.Fields()["Vary"], "Accept-Encoding") {
-		v.ownHeader, v.meta.Header = v.ownHeader.With("Vary", "Accept-Encoding"), v.meta.Header.With("Vary", "Accept-Encoding")
+	if !negotiated || v.variesByCoding {
+		return
 	}
+	v.variesByCoding = true
+	v.ownHeader, v.meta.Header = v.ownHeader.With("Vary", "Accept-Encoding"), v.meta.Header.With("Vary", "Accept-Encoding")
 }
 
 // complete makes the entry for a whole body, or changes v to say why there is

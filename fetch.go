@@ -113,6 +113,7 @@ func newFetch(q *request, p purpose) *fetch {
 // run takes the fleet's lock and a turn at the origin, then calls the handlers.
 // A client with a stale copy to fall back on does not queue.
 func (f *fetch) run(hasFallback bool) {
+	detach.GrowStack()
 	defer f.cancel()
 	defer f.turn.Release()
 	defer f.probe.giveBack()

@@ -21,68 +21,79 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		return next.ServeHTTP(w, r)
 	}
 	q := h.newRequest(w, r, next)
-	if uri, isPurge := h.purgeTarget(&q); isPurge {
-		return h.servePurge(&q, uri)
+	err := h.serve(q)
+	q.recycle()
+	return err
+}
+
+func (h *Handler) serve(q *request) error {
+	if uri, isPurge := h.purgeTarget(q); isPurge {
+		return h.servePurge(q, uri)
 	}
-	if reason := h.identify(&q); reason != outcome.None {
+	if reason := h.identify(q); reason != outcome.None {
 		return h.pass(q, reason)
 	}
 	if q.visitor.BypassCookie {
 		return h.miss(q, nil)
 	}
-	now := time.Now()
+	now := monotonicNow()
 	e, vary := h.memory.Lookup(q.key.ID, q.variant, now)
 	if q.mayHit(e, now) {
-		return h.hit(&q, e, now)
+		return h.hit(q, e, now)
 	}
 	q.vary = vary
 	return h.miss(q, e)
 }
 
 // miss goes on from "memory" with what was there: nothing, a marker or a page
-// that is not fresh enough. It takes q by value, so that a hit's stays on the stack.
-func (h *Handler) miss(q request, e *store.Entry) error {
+// that is not fresh enough.
+func (h *Handler) miss(q *request, e *store.Entry) error {
 	q.completeKey()
 	q.arrived = h.memory.Position()
 	if e == nil || e.Kind == store.Marker {
-		if refused, err := h.askGuard(&q); refused {
+		if refused, err := h.askGuard(q); refused {
 			return err
 		}
 		defer func() { q.probe.giveBack() }()
 	}
 	if q.visitor.BypassCookie {
-		return h.direct(&q, nil)
+		return h.direct(q, nil)
 	}
 	if e == nil {
 		e, q.vary = h.store.Get(q.r.Context(), &q.key, q.variant)
 	}
 	now := time.Now()
 	if q.mayHit(e, now) {
-		return h.hit(&q, e, now)
+		return h.hit(q, e, now)
 	}
 	if e != nil && e.Kind != store.Marker {
 		q.stale = e
-		if served, err := h.serveStale(&q); served {
+		if served, err := h.serveStale(q); served {
 			return err
 		}
 	}
 	switch {
 	case q.client != nil && q.client.OnlyIfCached:
-		return h.refuse(&q, http.StatusGatewayTimeout, outcome.Client)
+		return h.refuse(q, http.StatusGatewayTimeout, outcome.Client)
 	case e != nil && e.Kind == store.Marker:
-		return h.direct(&q, e)
+		return h.direct(q, e)
 	}
-	return h.await(&q)
+	return h.await(q)
 }
 
 func (h *Handler) hit(q *request, e *store.Entry, now time.Time) error {
 	e.Hits.Add(1)
-	remaining := e.Remaining(now)
-	if remaining < e.Lead && h.settings.EarlyRefresh {
-		h.refreshEarly(*q, e)
+	if e.Remaining(now) < e.Lead && h.settings.EarlyRefresh {
+		h.refreshEarly(q, e)
 	}
 	if e.Kind == store.Negative {
 		h.counters.NegativeHits.Add(1)
 	}
-	return h.sendEntry(q, e, &reply{header: e.Header, now: now, outcome: outcome.Outcome{Status: outcome.Hit, HasTTL: true, TTL: remaining}})
+	q.reply.outcome.Status = outcome.Hit
+	return h.sendStored(q, e, now)
 }
+
+var epoch = time.Now()
+
+// monotonicNow reads one clock where time.Now reads two.
+func monotonicNow() time.Time { return epoch.Add(time.Since(epoch)) }

@@ -89,21 +89,21 @@ func (rl *relay) FlushError() error {
 
 // pass sends on a request that the cache has no business with, apart from what
 // a write makes out of date.
-func (h *Handler) pass(q request, reason outcome.Reason) error {
+func (h *Handler) pass(q *request, reason outcome.Reason) error {
 	out := outcome.Outcome{Status: outcome.Bypass, Forward: outcome.ForwardBypass, Reason: reason}
 	if reason == outcome.Method {
 		out.Forward = outcome.ForwardMethod
 	}
-	afterWrite := h.watchWrite(&q)
+	afterWrite := h.watchWrite(q)
 	rl := relay{onHead: func(status int, _ error) {
 		if afterWrite != nil {
 			afterWrite(status)
 		}
 		if !h.plan.BeforeCache || !q.reportedByLaterCache() {
-			h.announce(&q, &out)
+			h.announce(q, &out)
 		}
 	}}
-	return rl.serve(&q)
+	return rl.serve(q)
 }
 
 func (q *request) reportedByLaterCache() bool {

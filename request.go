@@ -3,6 +3,7 @@ package breakwater
 import (
 	"net/http"
 	"net/url"
+	"sync"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -36,14 +37,24 @@ type request struct {
 	arrived store.Position
 	stale   *store.Entry
 	probe   *probe
+	reply   reply
 }
 
-func (h *Handler) newRequest(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) request {
-	original := detach.Original(r)
-	return request{
-		h: h, w: w, r: r, next: next, repl: detach.Replacer(r),
-		sent: keys.Sent{Method: original.Method, RequestURI: original.RequestURI, URL: original.URL},
-	}
+// requests keeps the hit path free of this allocation, and its stack small.
+// Nothing may hold on to a request after its handler has returned.
+var requests = sync.Pool{New: func() any { return new(request) }}
+
+func (h *Handler) newRequest(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) *request {
+	q := requests.Get().(*request)
+	q.h, q.w, q.r, q.next, q.repl = h, w, r, next, detach.Replacer(r)
+	original := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
+	q.sent = keys.Sent{Method: original.Method, RequestURI: original.RequestURI, URL: original.URL}
+	return q
+}
+
+func (q *request) recycle() {
+	*q = request{}
+	requests.Put(q)
 }
 
 // identify gives the request its key, or returns the reason for it to pass.

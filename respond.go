@@ -6,9 +6,9 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"strconv"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
@@ -32,6 +32,7 @@ type reply struct {
 	header  store.Header
 	outcome outcome.Outcome
 	now     time.Time
+	hot     bool  // the entry is hit often
 	err     error // the handler's own, if it is at hand
 
 	coding   coding.Coding
@@ -39,6 +40,10 @@ type reply struct {
 	body     []byte
 	reader   *spool.Reader
 	trailers func() http.Header
+
+	status                 int    // the entry's, unless a condition or range changes it
+	rangeStart, rangeTotal int64  // of a 206
+	ranges                 string // for net/http to serve
 }
 
 // offers lists the codings that the cache may make of a response.
@@ -60,6 +65,14 @@ func (q *request) wantsRange(m *store.Meta) bool {
 	return q.visitor.Conditional && m.Status == http.StatusOK && q.r.Method == http.MethodGet && q.r.Header["Range"] != nil
 }
 
+// sendStored sends an entry that was not fetched for this request.
+func (h *Handler) sendStored(q *request, e *store.Entry, now time.Time) error {
+	rp := &q.reply
+	rp.header, rp.now, rp.hot = e.Header, now, e.Hits.Load() > readyAfter
+	rp.outcome.HasTTL, rp.outcome.TTL = true, e.Remaining(now)
+	return h.sendEntry(q, e, rp)
+}
+
 // sendEntry completes a reply from an entry, and sends it.
 func (h *Handler) sendEntry(q *request, e *store.Entry, rp *reply) error {
 	rp.meta, rp.coding = &e.Meta, h.chooseCoding(q, &e.Meta)
@@ -78,21 +91,23 @@ func (h *Handler) sendEntry(q *request, e *store.Entry, rp *reply) error {
 
 // send is the one place that writes a response from the cache.
 func (h *Handler) send(q *request, rp *reply) error {
-	status := rp.meta.Status
 	h.report(q, &rp.outcome)
-	rp.writeHeader(q.w.Header())
-	if rp.meta.HandlerError {
-		if rp.err != nil {
-			return rp.err
-		}
-		return caddyhttp.HandlerError{StatusCode: status, Err: errors.New(http.StatusText(status))}
+	if rp.status = rp.meta.Status; q.visitor.Conditional && rp.status/100 == 2 {
+		rp.applyConditions(q)
 	}
-	if q.visitor.Conditional && status/100 == 2 && rp.answerCondition(q) {
+	rp.writeHeader(q.w.Header(), !h.plan.HeaderIsEdited)
+	switch {
+	case rp.meta.HandlerError && rp.err != nil:
+		return rp.err
+	case rp.meta.HandlerError:
+		return caddyhttp.HandlerError{StatusCode: rp.status, Err: errors.New(http.StatusText(rp.status))}
+	case rp.ranges != "":
+		rp.serveRanges(q.w)
 		return nil
 	}
-	q.w.WriteHeader(status)
+	q.w.WriteHeader(rp.status)
 	switch {
-	case q.r.Method == http.MethodHead:
+	case q.r.Method == http.MethodHead || rp.bodyless():
 	case rp.reader != nil:
 		rp.copyStream(q.w)
 	case len(rp.body) > 0:
@@ -104,70 +119,52 @@ func (h *Handler) send(q *request, rp *reply) error {
 	return nil
 }
 
-// writeHeader makes two allocations: one for the value slices, one for the text.
-func (rp *reply) writeHeader(header http.Header) {
-	slots := rp.header.Apply(header, 4)
-	var buffer [128]byte
-	b := rp.outcome.Append(buffer[:0])
-	ageAt := len(b)
-	if age := int64(rp.meta.Age(rp.now) / time.Second); age > 0 || rp.outcome.HasTTL || rp.outcome.Collapsed {
-		b = strconv.AppendInt(b, age, 10)
-	}
-	lengthAt := len(b)
-	text := string(strconv.AppendInt(b, rp.length, 10))
+// bodyless reports whether a precondition has replaced the response.
+func (rp *reply) bodyless() bool {
+	return rp.status != rp.meta.Status && rp.status != http.StatusPartialContent
+}
 
-	slots = store.AddValue(header, statusHeader, text[:ageAt], slots)
-	if rp.meta.HandlerError {
-		return // the error page is made anew
+// applyConditions narrows the reply to what the request's preconditions and
+// ranges ask for.
+func (rp *reply) applyConditions(q *request) {
+	if status := rules.Precondition(q.r.Header, rp.header.Get); status != 0 {
+		rp.status = status
+		return
 	}
-	if lengthAt > ageAt {
-		slots = store.SetValue(header, "Age", text[ageAt:lengthAt], slots)
+	if !q.wantsRange(rp.meta) || rp.coding != coding.Identity || rp.length < 0 ||
+		!rules.IfRangeHolds(q.r.Header, rp.field) {
+		return
 	}
-	if rp.length >= 0 && rp.meta.Status != http.StatusNoContent {
-		slots = store.SetValue(header, "Content-Length", text[lengthAt:], slots)
-	}
-	if rp.coding != coding.Identity {
-		store.SetValue(header, "Content-Encoding", rp.coding.String(), slots)
-	}
-	if rp.coding != rp.meta.Coding {
-		if etag := header["Etag"]; len(etag) > 0 {
-			etag[0] = rules.TagForCoding(etag[0], rp.coding.String())
-		}
-		for _, digest := range [...]string{"Content-Digest", "Repr-Digest", "Content-Md5"} {
-			delete(header, digest)
-		}
+	ranges, count := rules.ByteRanges(q.r.Header)
+	if first, last, single := rules.SingleRange(ranges, rp.length); single && rp.reader == nil {
+		rp.status, rp.rangeStart, rp.rangeTotal = http.StatusPartialContent, first, rp.length
+		rp.body, rp.length = rp.body[first:last+1], last-first+1
+	} else if count == 1 || rp.reader == nil || rp.outcome.Reason == outcome.None { // only a kept body can be read out of order
+		rp.ranges = ranges
 	}
 }
 
-// answerCondition answers a precondition or a range, and reports whether it did.
-func (rp *reply) answerCondition(q *request) bool {
-	header := q.w.Header()
-	if status := rules.Precondition(q.r.Header, header); status != 0 {
-		for _, name := range []string{"Content-Length", "Content-Encoding", "Content-Type", "Trailer"} {
-			delete(header, name)
-		}
-		q.w.WriteHeader(status)
-		return true
+// field is a header value as the client gets it.
+func (rp *reply) field(name string) string {
+	if name == "Etag" && rp.coding != rp.meta.Coding {
+		return rules.TagForCoding(rp.header.Get(name), rp.coding.String())
 	}
-	ranges, count := rules.ByteRanges(q.r.Header)
-	if count == 0 || !q.wantsRange(rp.meta) || rp.coding != coding.Identity || rp.length < 0 ||
-		!rules.IfRangeHolds(q.r.Header, header.Get("Etag"), header.Get("Last-Modified")) {
-		return false
-	}
+	return rp.header.Get(name)
+}
+
+// serveRanges leaves the uncommon ranges to net/http. The length that it
+// declares gives away a body that breaks off.
+func (rp *reply) serveRanges(w http.ResponseWriter) {
 	var content io.ReadSeeker = bytes.NewReader(rp.body)
 	if rp.reader != nil {
-		if count > 1 && rp.outcome.Reason != outcome.None {
-			return false // a body that is not kept cannot be read out of order
-		}
 		content = rp.reader
 	}
+	header := w.Header()
 	if _, typed := header["Content-Type"]; !typed {
 		header["Content-Type"] = nil
 	}
-	// The declared length gives a body that breaks off away.
 	delete(header, "Content-Length")
-	http.ServeContent(q.w, &http.Request{Method: http.MethodGet, Header: http.Header{"Range": {ranges}}}, "", time.Time{}, content)
-	return true
+	http.ServeContent(w, &http.Request{Method: http.MethodGet, Header: http.Header{"Range": {rp.ranges}}}, "", time.Time{}, content)
 }
 
 // copyStream aborts the connection if the body breaks off: ending the response
@@ -211,17 +208,18 @@ func (h *Handler) announce(q *request, out *outcome.Outcome) {
 	q.w.Header().Add(statusHeader, string(out.Append(buffer[:0])))
 }
 
-// statusValues are boxed once, not for each request.
-var statusValues = func() (values [outcome.StatusCount]any) {
+// statusProviders give the placeholder its value. Adding one to a replacer
+// allocates nothing, where Set would make a map.
+var statusProviders = func() (providers [outcome.StatusCount]caddy.ReplacerFunc) {
 	for s := range outcome.StatusCount {
-		values[s] = s.String()
+		providers[s] = func(key string) (any, bool) { return s.String(), key == statusPlaceholder }
 	}
-	return values
+	return providers
 }()
 
 // report tells the placeholder, the access log and the counters what happened.
 func (h *Handler) report(q *request, out *outcome.Outcome) {
-	q.repl.Set(statusPlaceholder, statusValues[out.Status])
+	q.repl.Map(statusProviders[out.Status])
 	if h.server.Logs != nil {
 		q.r.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields).Set(zap.String(statusLogField, out.Status.String()))
 	}

@@ -82,15 +82,14 @@ func (q *request) acceptsStale() bool {
 
 // refreshEarly refreshes a page that is hit near the end of its life, so that
 // a hot page never expires.
-func (h *Handler) refreshEarly(q request, e *store.Entry) {
+func (h *Handler) refreshEarly(q *request, e *store.Entry) {
 	q.completeKey()
-	if q.stale, q.vary = e, e.Vary; !backingOff(e) && !h.locks.held(&q) && !h.sharedFetchIsGuarded(&q) {
-		h.locks.join(&q, forRefresh)
+	if q.stale, q.vary = e, e.Vary; !backingOff(e) && !h.locks.held(q) && !h.sharedFetchIsGuarded(q) {
+		h.locks.join(q, forRefresh)
 	}
 }
 
 func (h *Handler) sendStale(q *request, out outcome.Outcome) error {
-	now := time.Now()
-	out.HasTTL, out.TTL = true, q.stale.Remaining(now)
-	return h.sendEntry(q, q.stale, &reply{header: q.stale.Header, now: now, outcome: out})
+	q.reply.outcome = out
+	return h.sendStored(q, q.stale, time.Now())
 }

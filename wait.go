@@ -38,7 +38,7 @@ const (
 // await gets a request its response from a fetch: its own, or one that it shares.
 func (h *Handler) await(q *request) error {
 	if h.sharedFetchIsGuarded(q) {
-		return h.pass(*q, outcome.Guarded)
+		return h.pass(q, outcome.Guarded)
 	}
 	for range maxRounds {
 		w := waiter{request: q}
@@ -301,7 +301,7 @@ func (w *waiter) stream(f *fetch, rp *reply) (decision, error) {
 func (q *request) sendHint(hint hint) {
 	header := q.w.Header()
 	saved := header.Clone()
-	hint.header.Apply(header, 0)
+	hint.header.Apply(header)
 	hideCacheOnly(header)
 	q.w.WriteHeader(hint.status)
 	clear(header)

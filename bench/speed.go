@@ -134,9 +134,9 @@ func (l *load) profile(name string, s *server) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		l.run(s, 6, false)
+		l.run(s, 16, false)
 	}()
-	response := must(newClient().open(s.admin + "/debug/pprof/profile?seconds=5"))
+	response := must(newClient().open(s.admin + "/debug/pprof/profile?seconds=15"))
 	defer response.Body.Close()
 	file := regexp.MustCompile(`\W+`).ReplaceAllString(name, "-") + ".prof"
 	servers.Must(running, os.WriteFile(filepath.Join(*profiles, file), must(io.ReadAll(response.Body)), 0o644))

@@ -56,53 +56,60 @@ func DiffHeader(before, after http.Header) Header {
 	return Header(b)
 }
 
-// Apply makes the changes to header, in value slices of its own: Caddy's
+// Change is one line of a Header, ready to be made.
+type Change struct {
+	Name        string
+	Values      []string
+	Add, Delete bool
+}
+
+// Changes appends the changes to list. Their value slices are new, since Caddy's
 // header handler edits those in place. They come from one allocation, of which
-// Apply returns spare more slots.
-func (h Header) Apply(header http.Header, spare int) []string {
+// Changes returns spare more slots.
+func (h Header) Changes(list []Change, spare int) ([]Change, []string) {
 	rest := string(h)
 	slots := make([]string, strings.Count(rest, "\n")+spare)
 	for {
 		end := strings.IndexByte(rest, '\n')
 		colon := strings.IndexByte(rest[:end+1], ':')
 		if colon < 1 {
-			return slots
+			return list, slots
 		}
-		op, name, value := rest[0], rest[1:colon], rest[colon+1:end]
-		rest = rest[end+1:]
-		switch op {
-		case opAdd:
-			slots = AddValue(header, name, value, slots)
-		case opSet:
-			slots = SetValue(header, name, value, slots)
-		case opDelete:
-			delete(header, name)
-		case opSuppress:
-			header[name] = nil
+		c := Change{Name: rest[1:colon], Add: rest[0] == opAdd, Delete: rest[0] == opDelete}
+		if c.Add || rest[0] == opSet {
+			slots[0] = rest[colon+1 : end]
+			c.Values, slots = slots[:1:1], slots[1:]
+		}
+		list, rest = append(list, c), rest[end+1:]
+	}
+}
+
+// ApplyChanges makes changes to a header.
+func ApplyChanges(header http.Header, list []Change) {
+	for i := range list {
+		c := &list[i]
+		switch {
+		case c.Delete:
+			delete(header, c.Name)
+		case c.Add && len(header[c.Name]) > 0:
+			header[c.Name] = slices.Concat(header[c.Name], c.Values)
+		default:
+			header[c.Name] = c.Values
 		}
 	}
 }
 
-// SetValue sets a canonical field using the first of slots, and returns the rest.
-func SetValue(header http.Header, name, value string, slots []string) []string {
-	slots[0] = value
-	header[name] = slots[:1:1]
-	return slots[1:]
-}
-
-// AddValue is SetValue that keeps the field's earlier values.
-func AddValue(header http.Header, name, value string, slots []string) []string {
-	if old := header[name]; len(old) > 0 {
-		header[name] = append(slices.Clip(old), value)
-		return slots
-	}
-	return SetValue(header, name, value, slots)
+// Apply makes the changes to a header.
+func (h Header) Apply(header http.Header) {
+	var room [24]Change
+	list, _ := h.Changes(room[:0], 0)
+	ApplyChanges(header, list)
 }
 
 // Fields returns the fields that the changes add.
 func (h Header) Fields() http.Header {
 	header := http.Header{}
-	h.Apply(header, 0)
+	h.Apply(header)
 	return header
 }
 
@@ -122,12 +129,23 @@ func (h Header) With(name, value string) Header {
 	return h + Header(string(opAdd)+name+":"+value+"\n")
 }
 
+// Get returns the first value that the changes give a canonical field.
+func (h Header) Get(name string) string {
+	value, _ := h.find(name)
+	return value
+}
+
 // Mentions reports whether any change is to a canonical field.
 func (h Header) Mentions(name string) bool {
+	_, found := h.find(name)
+	return found
+}
+
+func (h Header) find(name string) (value string, found bool) {
 	for line := range strings.Lines(string(h)) {
-		if field, _, _ := strings.Cut(line[1:], ":"); field == name {
-			return true
+		if rest, ok := strings.CutPrefix(line[1:], name); ok && strings.HasPrefix(rest, ":") {
+			return strings.TrimSuffix(rest[1:], "\n"), true
 		}
 	}
-	return false
+	return "", false
 }

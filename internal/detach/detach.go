@@ -92,6 +92,18 @@ func ShareUpstream(r, detached *http.Request) {
 	})
 }
 
+// GrowStack gives a new goroutine the stack that Caddy's handlers need, in one
+// step while there is nothing to copy.
+//
+//go:noinline
+func GrowStack() {
+	var room [12 << 10]byte
+	keep(room[:])
+}
+
+//go:noinline
+func keep([]byte) {}
+
 // Serve runs a handler and turns its panic into an error: outside the server's
 // own goroutines a panic would end the process.
 func Serve(next caddyhttp.Handler, w http.ResponseWriter, r *http.Request) (err error) {

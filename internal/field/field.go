@@ -23,9 +23,9 @@ const maxPeek = 1 << 20
 
 // Matcher matches a request that has any of the listed fields.
 type Matcher struct {
-	// Where to look: "query", or "form" for a URL-encoded body.
+	// Where to look: "query", "form" for a URL-encoded body, or "path".
 	In string `json:"in"`
-	// Each is a name or name=value, in which * stands for any text.
+	// Each is a name, name=value or a lower-case path, in which * stands for any text.
 	Fields []string `json:"fields"`
 
 	patterns names.Set
@@ -36,11 +36,11 @@ func (Matcher) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.matchers.cache_field", New: func() caddy.Module { return new(Matcher) }}
 }
 
-// UnmarshalCaddyfile parses `cache_field query|form <field>...`.
+// UnmarshalCaddyfile parses `cache_field query|form|path <field>...`.
 func (m *Matcher) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	for d.Next() {
 		if previous := m.In; !d.Args(&m.In) || previous != "" && previous != m.In {
-			return d.Err("write `cache_field query <field>...` or `cache_field form <field>...`, not both")
+			return d.Err("write `cache_field query|form|path <field>...`, with the same kind on each line")
 		}
 		m.Fields = append(m.Fields, d.RemainingArgs()...)
 		if err := m.Provision(caddy.Context{}); err != nil {
@@ -52,12 +52,12 @@ func (m *Matcher) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 
 // Provision implements caddy.Provisioner.
 func (m *Matcher) Provision(caddy.Context) error {
-	if m.In != "query" && m.In != "form" || len(m.Fields) == 0 {
-		return fmt.Errorf("cache_field needs query or form, then at least one field; got %q", m.In)
+	if m.In != "query" && m.In != "form" && m.In != "path" || len(m.Fields) == 0 {
+		return fmt.Errorf("cache_field needs query, form or path, then at least one field; got %q", m.In)
 	}
 	var patterns []string
 	for _, f := range m.Fields {
-		if !strings.Contains(f, "=") {
+		if !strings.Contains(f, "=") && m.In != "path" {
 			f += "=*"
 		}
 		patterns = append(patterns, f)
@@ -69,7 +69,10 @@ func (m *Matcher) Provision(caddy.Context) error {
 // MatchWithError implements caddyhttp.RequestMatcherWithError.
 func (m *Matcher) MatchWithError(r *http.Request) (bool, error) {
 	rest := r.URL.RawQuery
-	if m.In == "form" {
+	switch m.In {
+	case "path": // Caddy's own matcher cleans the path anew for each pattern
+		return m.patterns.Has(strings.ToLower(caddyhttp.CleanPath(r.URL.Path, true))), nil
+	case "form":
 		rest = peekForm(r)
 	}
 	for rest != "" {

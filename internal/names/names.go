@@ -2,11 +2,15 @@
 // which * stands for any run of characters.
 package names
 
-import "strings"
+import (
+	"math"
+	"strings"
+)
 
 // Set is a list of name patterns. The zero Set matches nothing.
 type Set struct {
 	patterns [][]string // each split at its stars
+	initials uint64     // a bit for each first byte that a match can have, modulo 64
 }
 
 // NewSet compiles patterns.
@@ -14,6 +18,9 @@ func NewSet(patterns ...string) Set {
 	var s Set
 	for _, p := range patterns {
 		s.patterns = append(s.patterns, strings.Split(p, "*"))
+		if s.initials |= initial(p); strings.HasPrefix(p, "*") {
+			s.initials = math.MaxUint64
+		}
 	}
 	return s
 }
@@ -23,12 +30,22 @@ func (s Set) Empty() bool { return len(s.patterns) == 0 }
 
 // Has reports whether any pattern matches the whole of name.
 func (s Set) Has(name string) bool {
+	if s.initials&initial(name) == 0 {
+		return false
+	}
 	for _, parts := range s.patterns {
 		if matches(parts, name) {
 			return true
 		}
 	}
 	return false
+}
+
+func initial(name string) uint64 {
+	if name == "" {
+		return 1
+	}
+	return 1 << (name[0] % 64)
 }
 
 func matches(parts []string, name string) bool {

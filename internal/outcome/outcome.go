@@ -69,7 +69,7 @@ func (o *Outcome) Append(b []byte) []byte {
 		b = strconv.AppendInt(append(b, "; fwd-status="...), int64(o.ForwardStatus), 10)
 	}
 	if o.HasTTL {
-		b = strconv.AppendInt(append(b, "; ttl="...), wholeSeconds(o.TTL), 10)
+		b = strconv.AppendInt(append(b, "; ttl="...), WholeSeconds(o.TTL), 10)
 	}
 	if o.Stored {
 		b = append(b, "; stored"...)
@@ -83,11 +83,11 @@ func (o *Outcome) Append(b []byte) []byte {
 	return b
 }
 
-// wholeSeconds rounds away from zero, so that the sign tells fresh from stale
+// WholeSeconds rounds away from zero, so that the sign tells fresh from stale
 // and Age plus ttl is the lifetime.
-func wholeSeconds(d time.Duration) int64 {
+func WholeSeconds(d time.Duration) int64 {
 	if d < 0 {
-		return -wholeSeconds(-d)
+		return -WholeSeconds(-d)
 	}
 	return int64((d + time.Second - 1) / time.Second)
 }

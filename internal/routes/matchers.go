@@ -32,7 +32,7 @@ type matcher struct {
 var matcherReads = map[string]access{
 	"path": path, "path_regexp": path, "file": path | vars, "host": header,
 	"query": query | ignored, "url_pattern": path | query | header | ignored, "method": method,
-	"cache_field": query | ignored | visitor, "remote_ip": visitor, "client_ip": visitor, "tls": visitor,
+	"cache_field": path | query | header | visitor, "remote_ip": visitor, "client_ip": visitor, "tls": visitor,
 	"protocol": header | visitor, "header": header | visitor, "header_regexp": header | visitor,
 }
 

@@ -34,14 +34,15 @@ type Plan struct {
 	// AddedHeaders are request fields that later routes fill in per visitor.
 	AddedHeaders []string
 
-	SplitsHead    bool // later routes tell HEAD from GET
-	BodyIsRead    bool // an earlier handler needs the body uncompressed
-	AfterCache    bool // another cache handler comes earlier
-	BeforeCache   bool // another cache handler comes later
-	authenticates bool
-	forwardAuths  []forwardAuth
-	fastCGI       bool
-	httpUpstreams []string
+	SplitsHead     bool // later routes tell HEAD from GET
+	BodyIsRead     bool // an earlier handler needs the body uncompressed
+	HeaderIsEdited bool // an earlier handler may edit the response's header values in place
+	AfterCache     bool // another cache handler comes earlier
+	BeforeCache    bool // another cache handler comes later
+	authenticates  bool
+	forwardAuths   []forwardAuth
+	fastCGI        bool
+	httpUpstreams  []string
 
 	later []route // nil when no request needs them looked at
 }

@@ -119,10 +119,12 @@ func (w *walker) earlierHandler(handler caddyhttp.MiddlewareHandler, b *branch) 
 		switch name := caddy.GetModuleName(handler); {
 		case name == cacheModule:
 			w.plan.AfterCache = true
+		case name == "intercept":
+			w.plan.HeaderIsEdited = true
 		case name == "templates" || name == "replace_response":
-			w.plan.BodyIsRead = true
+			w.plan.BodyIsRead, w.plan.HeaderIsEdited = true, true
 		case !harmless[name] && name != "rewrite":
-			w.plan.authenticates = true
+			w.plan.authenticates, w.plan.HeaderIsEdited = true, true
 			w.plan.KeyVars = append(w.plan.KeyVars, "root", "fs")
 		}
 	}
@@ -167,6 +169,9 @@ func (w *walker) earlierHeaders(h *headers.Handler, b *branch) {
 		if b.byVisitor || w.readsOf(value)&visitor != 0 && !isForwardingField(name) {
 			w.plan.KeyHeaders = append(w.plan.KeyHeaders, name)
 		}
+	}
+	if h.Response != nil && h.Response.HeaderOps != nil && len(h.Response.Replace) > 0 {
+		w.plan.HeaderIsEdited = true
 	}
 	if h.Response == nil || h.Response.Deferred || h.Response.Require != nil {
 		return

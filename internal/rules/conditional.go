@@ -1,9 +1,11 @@
 package rules
 
 import (
+	"cmp"
 	"net/http"
+	"slices"
+	"strconv"
 	"strings"
-	"time"
 )
 
 // ConditionalFields are the request fields that ask for less than the whole,
@@ -13,64 +15,80 @@ var ConditionalFields = []string{"If-Match", "If-None-Match", "If-Modified-Since
 // maxRanges bounds the parts of a multipart response. More get the whole body.
 const maxRanges = 64
 
-// Precondition evaluates a GET's conditions against a response's header, in
-// the order of RFC 9110 section 13.2.2. It returns 304, 412 or, if the
-// response is to be sent, 0.
-func Precondition(request, response http.Header) int {
-	etag := response.Get("Etag")
+// Fields returns the first value of a response's canonical field, or "".
+type Fields func(name string) string
+
+// Precondition evaluates a GET's conditions against a response, in the order of
+// RFC 9110 section 13.2.2. It returns 304, 412 or, if the response is to be sent, 0.
+func Precondition(request http.Header, response Fields) int {
 	if tags, ok := request["If-Match"]; ok {
-		if !anyTagMatches(tags, etag, true) {
+		if !anyTagMatches(tags, response("Etag"), true) {
 			return http.StatusPreconditionFailed
 		}
 	} else if since, ok := parseDate(request["If-Unmodified-Since"]); ok {
-		if modified, ok := parseDate(response["Last-Modified"]); ok && modified.After(since) {
+		if modified, ok := parseDate([]string{response("Last-Modified")}); ok && modified.After(since) {
 			return http.StatusPreconditionFailed
 		}
 	}
 	if tags, ok := request["If-None-Match"]; ok {
-		if anyTagMatches(tags, etag, false) {
+		if anyTagMatches(tags, response("Etag"), false) {
 			return http.StatusNotModified
 		}
 	} else if since, ok := parseDate(request["If-Modified-Since"]); ok {
-		if modified, ok := lastChange(response); ok && !modified.After(since) {
+		if modified, ok := parseDate([]string{cmp.Or(response("Last-Modified"), response("Date"))}); ok && !modified.After(since) {
 			return http.StatusNotModified
 		}
 	}
 	return 0
 }
 
-func lastChange(response http.Header) (time.Time, bool) {
-	if lines, ok := response["Last-Modified"]; ok {
-		return parseDate(lines)
+// ByteRanges returns a request's Range field and how many ranges it has, or
+// nothing if the whole body is to be sent.
+func ByteRanges(request http.Header) (field string, count int) {
+	const unit = "bytes="
+	field = request.Get("Range")
+	count = strings.Count(field, ",") + 1
+	if len(field) < len(unit) || !strings.EqualFold(field[:len(unit)], unit) || count > maxRanges {
+		return "", 0
+	} else if !strings.HasPrefix(field, unit) {
+		field = unit + field[len(unit):]
 	}
-	return parseDate(response["Date"])
+	return field, count
 }
 
-// ByteRanges returns a request's Range field and how many ranges it has, or
-// zero if the whole body is to be sent.
-func ByteRanges(request http.Header) (field string, count int) {
-	unit, ranges, _ := strings.Cut(request.Get("Range"), "=")
-	count = strings.Count(ranges, ",") + 1
-	if !strings.EqualFold(unit, "bytes") || count > maxRanges {
-		return "", 0
+// SingleRange returns the bytes that a field from ByteRanges asks for, if it is
+// one plain range that a body of this length satisfies.
+func SingleRange(field string, length int64) (first, last int64, ok bool) {
+	from, to, found := strings.Cut(strings.TrimPrefix(field, "bytes="), "-")
+	start, startErr := strconv.ParseUint(cmp.Or(from, "0"), 10, 62)
+	end, endErr := strconv.ParseUint(cmp.Or(to, "0"), 10, 62)
+	switch first, last = int64(start), length-1; {
+	case from == "":
+		first = max(0, length-int64(end))
+	case to != "":
+		last = min(last, int64(end))
 	}
-	return "bytes=" + ranges, count
+	return first, last, found && startErr == nil && endErr == nil && first <= last
 }
 
 // IfRangeHolds reports whether the client's part came from exactly this body.
-func IfRangeHolds(request http.Header, etag, lastModified string) bool {
-	condition := request.Get("If-Range")
-	if condition == "" {
+func IfRangeHolds(request http.Header, response Fields) bool {
+	condition := request["If-Range"]
+	if len(condition) == 0 {
 		return true
 	}
-	if date, ok := parseDate([]string{condition}); ok {
-		modified, ok := parseDate([]string{lastModified})
+	if date, ok := parseDate(condition); ok {
+		modified, ok := parseDate([]string{response("Last-Modified")})
 		return ok && modified.Equal(date)
 	}
-	return condition == etag && !strings.HasPrefix(etag, "W/")
+	etag := response("Etag")
+	return etag != "" && condition[0] == etag && !strings.HasPrefix(etag, "W/")
 }
 
 func anyTagMatches(lines []string, etag string, strong bool) bool {
+	if !strong && etag != "" && slices.Contains(lines, etag) { // what browsers send
+		return true
+	}
 	for tag := range members(lines, ",") {
 		if tag == "*" {
 			return true

@@ -75,7 +75,7 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
-		e.Header.Apply(http.Header{}, 0)
+		e.Header.Apply(http.Header{})
 		again, err := decode(encode(e), store.Meta{})
 		if held, body := e.Held(); err == nil {
 			assert.Equal(t, e.Meta, again.Meta)
