@@ -281,8 +281,10 @@ func (t *trip) commit(v *verdict, e *store.Entry, then func()) {
 		e, outdated = t.marker(v.reason), t.stale
 	case v.reason != outcome.None:
 		e = nil
+	case t.stale != nil && t.stale.Status != e.Status:
+		outdated = t.stale
 	}
-	if v.failure != 0 && t.stale != nil {
+	if (v.failure != 0 || v.reason == outcome.Memory) && t.stale != nil {
 		t.stale.NoteFailure(v.failure)
 	}
 	if outdated != nil {

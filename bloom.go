@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -38,6 +39,7 @@ func (g *guard) start(h *Handler, name string) {
 	g.loader = &ids.Loader{
 		Options: g.Options,
 		Set:     share(h.app, identity, func() *ids.Set { return ids.NewSet(g.Capacity, g.ErrorRate) }),
+		Listed:  share(h.app, [2]any{identity, fmt.Sprintf("%#v", g.Sources)}, func() *ids.Listed { return new(ids.Listed) }),
 		IDOf:    g.idReader(),
 		Logger:  h.logger.With(zap.String("cache", name)),
 	}
@@ -67,7 +69,7 @@ func (g *guard) idReader() func(*url.URL) string {
 
 // knows reports whether an id may exist. Until the lists have loaded, any may.
 func (h *Handler) knows(g *guard, id string) bool {
-	return !g.loader.Ready() || g.loader.Set.Has(id) ||
+	return !g.loader.Ready() || g.loader.Has(id) ||
 		slices.ContainsFunc(g.RedisKeys, func(key string) bool { return h.redis.MayExist(key, id) })
 }
 
@@ -101,7 +103,7 @@ func (h *Handler) vet(q *request, g *guard, id string) (status int, reason outco
 		g.loader.NoteFlood()
 		return http.StatusNotFound, outcome.UnknownID
 	}
-	switch err := g.allowance.Borrow(q.r.Context(), h.settings.QueueTimeout, func() bool { return g.loader.Set.Has(id) }); {
+	switch err := g.allowance.Borrow(q.r.Context(), h.settings.QueueTimeout, func() bool { return g.loader.Has(id) }); {
 	case err == nil:
 		q.probe = &probe{guard: g, id: id}
 	case errors.Is(err, ids.ErrSpent):

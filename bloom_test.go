@@ -165,3 +165,13 @@ func TestIDFromTheQuery(t *testing.T) {
 	c.Get("/?p=1").Is(200, "v2")
 	c.Send("HEAD", "/?p=x", "").Is(404, "", "pattern")
 }
+
+func TestBlocksWithOneNameKeepTheirOwnLists(t *testing.T) {
+	c := rig.New(t, rig.NewOrigin(t))
+	site := func(host string) string {
+		return "http://" + host + ":PORT { " + rig.ProxySite("name blogs; bloom { probe 0; source file "+c.Write(host, "/"+host)+" }") + " }; "
+	}
+	c.Run(site("a.test")+site("b.test")).Ask("/cache/bloom", `{"action": "reload"}`, new(any))
+	c.Get("/a.test", "Host: a.test").Is(200, "v1")
+	c.Get("/b.test", "Host: b.test").Is(200, "v1")
+}

@@ -1,6 +1,7 @@
 package breakwater
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -23,6 +24,9 @@ import (
 // grace is how long clients wait for the body after its headers. Most bodies
 // arrive within it, and are then compressed once and sent in one piece.
 const grace = 5 * time.Millisecond
+
+// notWaiting is a fetch's progress while it is not the origin that holds it up.
+const notWaiting = -1
 
 var (
 	errStalled  = errors.New("no progress from the origin within fetch_timeout")
@@ -49,7 +53,7 @@ type fetch struct {
 	next     caddyhttp.Handler
 	cancel   context.CancelFunc
 	header   http.Header
-	progress atomic.Int64 // when, since began; negative while it waits its turn
+	progress atomic.Int64 // when, since began, or notWaiting
 
 	hints    chan hint
 	answered chan struct{} // closed once answer is set
@@ -67,7 +71,7 @@ type fetch struct {
 	owned    bool
 	ended    bool
 	lease    store.Lease
-	timers   [2]*time.Timer // the watchdog and the grace
+	timers   [3]*time.Timer // for watch, the grace and endless
 }
 
 // hint is a 1xx response.
@@ -104,7 +108,7 @@ func newFetch(q *request, p purpose) *fetch {
 	if f.owned = p != forRefresh; f.owned {
 		f.audience, f.hints = 1, make(chan hint, 4)
 	}
-	f.progress.Store(-1)
+	f.progress.Store(notWaiting)
 	f.begin(q)
 	f.late = p == pastLockTimer
 	return f
@@ -117,6 +121,12 @@ func (f *fetch) run(hasFallback bool) {
 	defer f.cancel()
 	defer f.turn.Release()
 	defer f.probe.giveBack()
+	defer func() {
+		if cause := recover(); cause != nil { // or it would end the process
+			f.h.logger.Error("a fetch panicked", zap.Any("cause", cause), zap.Stack("stack"))
+			f.fail(broken, detach.ErrAborted)
+		}
+	}()
 	degraded := f.purpose != forClient || !f.h.store.Available()
 	if f.flight != nil {
 		found, err := f.lockFleet()
@@ -195,6 +205,8 @@ func (f *fetch) watch() {
 	}
 }
 
+var broken = verdict{reason: outcome.Incomplete, failure: rules.Error, err: detach.ErrAborted, meta: store.Meta{Status: http.StatusBadGateway}}
+
 func failed(status int, c rules.Condition, err error) verdict {
 	return verdict{reason: outcome.OriginError, failure: c, err: err, meta: store.Meta{Status: status}}
 }
@@ -264,23 +276,47 @@ func (f *fetch) stopKeeping() {
 
 // Write implements http.ResponseWriter.
 func (f *fetch) Write(p []byte) (int, error) {
-	f.touch()
-	f.mu.Lock()
-	if f.takeHead(http.StatusOK, nil); f.ended {
-		f.mu.Unlock()
+	defer f.touch()
+	body := f.makeRoom(len(p))
+	if body == nil {
 		return 0, errUnwanted
 	}
-	if f.keeping && !f.body.Reserve(len(p)) {
-		if f.verdict.reason == outcome.None && f.body.Size()+int64(len(p)) > f.h.settings.MaxObjectSize {
-			f.verdict.reason = outcome.TooLarge
+	return body.Write(p)
+}
+
+// makeRoom returns the body, or nil if the fetch has ended.
+func (f *fetch) makeRoom(n int) *spool.Body {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.takeHead(http.StatusOK, nil); f.ended {
+		return nil
+	}
+	if f.keeping && !f.body.Reserve(n) {
+		if f.body.Size()+int64(n) > f.h.settings.MaxObjectSize {
+			f.verdict.reason = cmp.Or(f.verdict.reason, outcome.TooLarge)
 		}
 		f.stopKeeping()
 		f.publish(nil)
 	}
-	body := f.body
-	f.mu.Unlock()
-	defer f.touch()
-	return body.Write(p)
+	if !f.keeping {
+		f.progress.Store(notWaiting) // the readers set the pace
+	}
+	return f.body
+}
+
+// endless gives up on storing a body of unknown length that is still arriving
+// after fetch_timeout. It is a stream, whatever its type.
+func (f *fetch) endless() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.keeping && !f.ended {
+		f.verdict.reason = cmp.Or(f.verdict.reason, outcome.Stream)
+		if f.idle() > f.h.settings.FetchTimeout/2 {
+			f.verdict.reason, f.verdict.failure = outcome.OriginError, rules.Timeout
+		}
+		f.stopKeeping()
+		f.body.Release()
+	}
 }
 
 // Flush implements http.Flusher. Readers get each write as it comes anyway.
@@ -305,9 +341,9 @@ func (f *fetch) finish(err error) {
 		f.takeHead(unhandled, nil)
 		f.verdict.meta.Status = http.StatusOK
 	}
-	if err != nil || f.body.Short() {
-		broken := failed(http.StatusBadGateway, rules.Error, detach.ErrAborted)
-		broken.reason = outcome.Incomplete
+	if f.ended {
+		return
+	} else if err != nil || f.body.Short() {
 		f.failLocked(broken, detach.ErrAborted)
 		return
 	}
@@ -417,6 +453,9 @@ func (f *fetch) publish(e *store.Entry) {
 		f.answer.body = f.body
 		f.answer.meta.Compressible = f.answer.meta.Compressible && (!f.ended || f.answer.meta.Coding != coding.Identity || f.body.Size() >= coding.MinLength)
 		f.announceCodings(&f.answer.verdict)
+		if f.keeping && !f.ended && f.verdict.length < 0 {
+			f.timers[2] = time.AfterFunc(f.h.settings.FetchTimeout, f.endless)
+		}
 	}
 	close(f.answered)
 	if f.h.locks.offer(f) {
@@ -457,6 +496,9 @@ func (f *fetch) dropIfUnwanted() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.owned && f.verdict == nil {
+		if f.flight == nil && f.progress.Load() != notWaiting {
+			f.probe.settle(statusClientGone)
+		}
 		f.failLocked(verdict{reason: outcome.Superseded}, errUnwanted)
 	}
 }

@@ -239,3 +239,10 @@ func TestUnsafeMethodsInvalidate(t *testing.T) {
 	assert.Equal(t, paths, survivors("OPTIONS", rig.Reply(200)))
 	assert.Equal(t, paths, survivors("PURGE", rig.Reply(200)), "without a purge block")
 }
+
+func TestNotModifiedAsAHandlersError(t *testing.T) {
+	c := rig.Start(t, "cache; reverse_proxy ORIGIN { @odd status 3xx; handle_response @odd { error {rp.status_code} 304 } }",
+		rig.Reply(200, arrivedStale("max-age=1")...), rig.Reply(304))
+	c.Get("/").Is(200, "v1")
+	c.Get("/").Is(200, "v1", "fwd-status=304")
+}

@@ -128,7 +128,7 @@ func (fl *flight) overtaken(f *fetch) bool {
 	if fl.winner == nil || fl.winner == f || fl.winner.answer.failure != 0 {
 		return false
 	}
-	return f.progress.Load() < 0 || slices.Index(fl.fetches, f) < slices.Index(fl.fetches, fl.winner)
+	return f.progress.Load() == notWaiting || slices.Index(fl.fetches, f) < slices.Index(fl.fetches, fl.winner)
 }
 
 func (l *lockTable) overtaken(f *fetch) bool {

@@ -331,3 +331,21 @@ func TestFullQueueGivesStaleOr503(t *testing.T) {
 	c.Get("/old").Is(200, "v1", "detail=overloaded")
 	c.Get("/new").Is(503, "", "detail=overloaded").Has("Retry-After: 5", "Cache-Control: no-store")
 }
+
+func TestEndlessBodyEndsWithItsClients(t *testing.T) {
+	c := rig.Proxy(t, "ttl 1h; fetch_timeout 400ms; origin_concurrency 1", func(w http.ResponseWriter, r *http.Request, _ string) {
+		for ticks := time.Tick(5 * time.Millisecond); r.Context().Err() == nil; <-ticks {
+			rig.Flushed(rig.More("{}\n"))(w, r, "")
+		}
+	}, rig.Reply(200))
+	open(t, c.Client, "/feed").Body.Close()
+	c.Get("/page").Is(200, "v1")
+	servers.Until(t, "the origin's stream has ended", func() bool { return c.Origin.Active() == 0 })
+	assert.Equal(t, "stream", c.Inspect("/feed").NotStored.Name)
+}
+
+func TestRangeDoesNotWaitForAStalledBody(t *testing.T) {
+	c := rig.Proxy(t, "ttl 1h; lock_age 200ms", rig.Flushed(rig.Reply(200), rig.Hang), rig.Reply(200))
+	open(t, c.Client, "/")
+	c.Get("/", "Range: bytes=1-").Is(206, "2")
+}

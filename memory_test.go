@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -144,4 +145,32 @@ func TestReloadsKeepEntriesAndLeaveNothingBehind(t *testing.T) {
 		leak = goleak.Find(baseline, goleak.IgnoreAnyFunction("net/http.(*Server).Serve")) // the admin endpoint outlives Stop
 		return leak == nil
 	})
+}
+
+func TestClientsThatDoNotReadKeepNoPageOut(t *testing.T) {
+	large := noise(15e6)
+	c := rig.Proxy(t, "ttl 1m; max_size 60MB", rig.Body(200, large, "Content-Length: 15000000"))
+	for _, path := range []string{"/1", "/2"} {
+		open(t, c.Client, path)
+		servers.Until(t, "it has arrived", func() bool { return len(c.Inspect(path).Variants) > 0 })
+	}
+	c.Origin.Script(rig.Body(200, noise(900_000)), rig.Body(200, large, "Content-Length: 15000000"))
+	c.Get("/page").Is(200, "")
+	c.Get("/page").Is(200, "", "hit")
+	c.Get("/3").Is(200, large, "detail=memory")
+}
+
+func TestConversionThatNobodyReadsSetsNoPace(t *testing.T) {
+	gate := rig.NewGate()
+	c := rig.Proxy(t, "ttl 1m; max_object_size 1MB", rig.Flushed(rig.Body(200, "start", html), gate.Then(endless(24))))
+	slow, gone := open(t, c.Client, "/"), open(t, c.Client, "/", "Accept-Encoding: zstd")
+	gone.Body.Close()
+	gate.Open()
+	servers.Until(t, "the body is too large, and its encoder has gone", func() bool {
+		return c.Inspect("/").NotStored != nil &&
+			!strings.Contains(c.Admin.Get("/debug/pprof/goroutine?debug=1").Body, "spool.recode")
+	})
+	n, err := io.Copy(io.Discard, slow.Body)
+	require.NoError(t, err)
+	assert.EqualValues(t, 5+24<<20, n)
 }

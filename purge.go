@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/purge"
 	"github.com/breakwater-cache/breakwater/store"
@@ -163,7 +164,7 @@ func (h *Handler) invalidate(target *url.URL, status int, header http.Header) {
 		uris = append(uris, spellings(u)...)
 	}
 	slices.Sort(uris)
-	for _, uri := range slices.Compact(uris) {
+	for _, uri := range slices.DeleteFunc(slices.Compact(uris), func(uri string) bool { return len(uri) > keys.MaxLength }) {
 		for _, t := range running.tiers() {
 			t.store.Invalidate(store.PurgeHost(target.Host), uri)
 		}

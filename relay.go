@@ -165,8 +165,8 @@ func (d *directTrip) takeHead(status int, err error) {
 func (d *directTrip) weigh(status int) {
 	q, v := d.q, &d.verdict
 	switch {
-	case v.reason == outcome.StatusCode && (q.visitor.Conditional || status == unhandled || status == statusClientGone):
-		if d.found != nil { // it says nothing about the page
+	case v.reason == outcome.StatusCode && (q.visitor.Conditional || status == unhandled), q.r.Context().Err() != nil:
+		if v.reason = outcome.StatusCode; d.found != nil { // it says nothing about the page
 			v.reason = d.found.Reason
 		}
 	case v.reason != outcome.None:

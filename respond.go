@@ -92,6 +92,10 @@ func (h *Handler) sendEntry(q *request, e *store.Entry, rp *reply) error {
 // send is the one place that writes a response from the cache.
 func (h *Handler) send(q *request, rp *reply) error {
 	h.report(q, &rp.outcome)
+	if q.probe != nil { // it was not needed, and the client may be slow
+		q.probe.adopt(rp.meta.Status)
+		q.probe.giveBack()
+	}
 	if rp.status = rp.meta.Status; q.visitor.Conditional && rp.status/100 == 2 {
 		rp.applyConditions(q)
 	}

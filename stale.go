@@ -19,7 +19,11 @@ func (h *Handler) serveStale(q *request) (served bool, err error) {
 	excused := h.needNotWait(q)
 	switch {
 	case excused && backingOff(e):
-		return true, h.sendStale(q, outcome.Outcome{Status: outcome.Stale, Reason: outcome.OriginError})
+		out := outcome.Outcome{Status: outcome.Stale, Reason: outcome.OriginError}
+		if e.Failure().Condition == 0 {
+			out.Reason = outcome.Memory
+		}
+		return true, h.sendStale(q, out)
 	case q.acceptsStale(), excused && h.locks.held(q), h.settings.BackgroundUpdate && h.mayServeStale(q, rules.Updating):
 		if h.sharedFetchIsGuarded(q) {
 			return false, nil

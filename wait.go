@@ -90,6 +90,7 @@ func (w *waiter) round() (decision, error) {
 		}
 	}()
 	if w.own == nil && h.needNotWait(w.request) {
+		w.leave()
 		return takeStale, h.sendStale(w.request, outcome.Outcome{Status: outcome.Updating, Reason: outcome.Refreshing})
 	}
 	start := time.Now()
@@ -223,6 +224,7 @@ func (w *waiter) act(f *fetch, next decision) (decision, error) {
 				out.ForwardStatus = f.answer.meta.Status
 			}
 		}
+		w.leave()
 		return next, h.sendStale(q, out)
 	case takeStatus, take:
 		return w.takeAnswer(f, next == take, out)
@@ -268,10 +270,16 @@ func (w *waiter) stream(f *fetch, rp *reply) (decision, error) {
 	rp.meta, rp.length = &a.meta, a.length
 	if q.wantsRange(rp.meta) && a.reason == outcome.None && (a.length < 0 || a.meta.Coding != coding.Identity) {
 		// A range needs the decoded length, which only the whole body has.
-		select {
-		case <-f.settled:
-		case <-q.r.Context().Done():
-			return w.act(nil, giveUp)
+		for !isClosed(f.settled) {
+			if f != w.own && f.idle() >= h.settings.LockAge {
+				return waitAgain, nil
+			}
+			select {
+			case <-f.settled:
+			case <-time.After(h.settings.LockAge - f.idle()%h.settings.LockAge):
+			case <-q.r.Context().Done():
+				return w.act(nil, giveUp)
+			}
 		}
 		if w.leave(); f.whole == nil {
 			return goDirect, nil

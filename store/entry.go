@@ -64,7 +64,7 @@ type Entry struct {
 
 // Failure is the last failed attempt to refresh an entry.
 type Failure struct {
-	Condition rules.Condition
+	Condition rules.Condition // 0 if there was no room for the response
 	At        time.Time
 }
 

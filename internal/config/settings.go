@@ -208,6 +208,7 @@ func (o *Options) lifetimes(c *checker) map[int]time.Duration {
 	if ttl > 0 || len(o.StatusTTL) > 0 {
 		set(min(time.Minute, cmp.Or(exact[200], ttl, classes[200], time.Minute)), 404, 410)
 	}
+	delete(classes, 499) // how reverse_proxy says that a request was cancelled
 	maps.Copy(table, classes)
 	if o.TTL != "" {
 		set(ttl, 200)

@@ -76,18 +76,21 @@ func (r *recent) add(id string) {
 	r.count++
 }
 
-// Set is the ids that one guard knows. It outlives configurations.
+// Set is the ids that a guard has been told of or has learned. It outlives
+// configurations.
 type Set struct {
-	listed atomic.Pointer[list]
-	// Learned ids are kept apart, so that visitors cannot push out added ones.
+	// They are kept apart, so that visitors cannot push out added ids.
 	added, learned *recent
 }
 
-// list is the sources' ids. It never changes once it is built.
+// Listed is the ids of a guard's sources. It outlives configurations with the
+// same sources.
+type Listed struct{ atomic.Pointer[list] }
+
+// list never changes once it is built.
 type list struct {
-	filter  *bloom.BloomFilter
-	count   int
-	sources string
+	filter *bloom.BloomFilter
+	count  int
 }
 
 // NewSet returns an empty set.
@@ -95,13 +98,8 @@ func NewSet(capacity int, errorRate float64) *Set {
 	return &Set{added: newRecent(capacity, errorRate), learned: newRecent(capacity, errorRate)}
 }
 
-// Has reports whether an id may exist.
-func (s *Set) Has(id string) bool {
-	if l := s.listed.Load(); l != nil && l.filter.TestString(id) {
-		return true
-	}
-	return s.learned.has(id) || s.added.has(id)
-}
+// Has reports whether an id may be in the set.
+func (s *Set) Has(id string) bool { return s.learned.has(id) || s.added.has(id) }
 
 // Add records an id that somebody has said exists.
 func (s *Set) Add(id string) { s.added.add(id) }

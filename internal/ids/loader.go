@@ -30,10 +30,11 @@ type Options struct {
 	Probe     float64
 }
 
-// Loader keeps a Set's lists up to date.
+// Loader keeps a guard's list up to date.
 type Loader struct {
 	Options
-	Set *Set
+	Set    *Set
+	Listed *Listed
 	// IDOf returns the id in a URL, or "" if the guard does not cover it. The
 	// loader calls it from one goroutine at a time.
 	IDOf   func(*url.URL) string
@@ -54,10 +55,6 @@ type Status struct {
 
 // Start loads the sources now, and again every Refresh until ctx ends.
 func (l *Loader) Start(ctx context.Context) {
-	// A list from an earlier config serves until the first load, if it is the same list.
-	if old := l.Set.listed.Load(); old != nil && old.sources != fmt.Sprint(l.Sources) {
-		l.Set.listed.Store(nil)
-	}
 	if len(l.Sources) > 0 {
 		l.flood = make(chan struct{}, 1)
 		go l.keepLoading(ctx)
@@ -65,7 +62,13 @@ func (l *Loader) Start(ctx context.Context) {
 }
 
 // Ready reports whether the set has all that it should before ids are refused.
-func (l *Loader) Ready() bool { return len(l.Sources) == 0 || l.Set.listed.Load() != nil }
+func (l *Loader) Ready() bool { return len(l.Sources) == 0 || l.Listed.Load() != nil }
+
+// Has reports whether an id may be listed, added or learned. It takes no lock.
+func (l *Loader) Has(id string) bool {
+	list := l.Listed.Load()
+	return list != nil && list.filter.TestString(id) || l.Set.Has(id)
+}
 
 // Status describes the last load.
 func (l *Loader) Status() Status {
@@ -73,7 +76,7 @@ func (l *Loader) Status() Status {
 	if last := l.status.Load(); last != nil {
 		s = *last
 	}
-	if list := l.Set.listed.Load(); list != nil {
+	if list := l.Listed.Load(); list != nil {
 		s.IDs, s.Loaded = list.count, true
 	}
 	return s
@@ -132,7 +135,7 @@ func (l *Loader) Load(ctx context.Context) error {
 	l.loading.Lock()
 	defer l.loading.Unlock()
 	capacity := l.Capacity
-	if old := l.Set.listed.Load(); old != nil && old.count > capacity {
+	if old := l.Listed.Load(); old != nil && old.count > capacity {
 		capacity = withRoom(old.count)
 	}
 	built, err := l.build(ctx, capacity)
@@ -148,7 +151,7 @@ func (l *Loader) Load(ctx context.Context) error {
 		status.Error = err.Error()
 		l.Logger.Error("could not load the Bloom guard's ids; keeping the old ones", zap.Error(err), zap.Bool("guarding", l.Ready()))
 	default:
-		l.Set.listed.Store(built)
+		l.Listed.Store(built)
 		l.Logger.Debug("loaded the Bloom guard's ids", zap.Int("ids", built.count))
 	}
 	l.status.Store(&status)
@@ -158,7 +161,7 @@ func (l *Loader) Load(ctx context.Context) error {
 func withRoom(count int) int { return count + count/4 }
 
 func (l *Loader) build(ctx context.Context, capacity int) (*list, error) {
-	built := &list{filter: bloom.NewWithEstimates(uint(capacity), l.ErrorRate), sources: fmt.Sprint(l.Sources)}
+	built := &list{filter: bloom.NewWithEstimates(uint(capacity), l.ErrorRate)}
 	r := reader{ctx: ctx, idOf: l.IDOf, fetching: l.Set.Add, add: func(id []byte) error {
 		built.filter.Add(id)
 		if built.count++; built.count > MaxIDs {

@@ -215,6 +215,7 @@ func (k *Rules) Share(r, sent *http.Request) {
 	if r.Header["Cookie"] = k.sharedCookies(r.Header["Cookie"]); r.Header["Cookie"] == nil {
 		delete(r.Header, "Cookie")
 	}
+	r.Header.Add("Surrogate-Capability", rules.SurrogateName+`="Surrogate/1.0"`)
 	// One encoding for all: the cache makes the others from it.
 	r.Header["Accept-Encoding"] = []string{"gzip"}
 }

@@ -124,8 +124,12 @@ func (c *Caddy) Spawn(site string) *Caddy {
 	cmd.Env = append(cmd.Env, c.Env...)
 	process := servers.Start(c.t, cmd)
 	c.Process = process.Await(c.t, "tcp", servers.Loopback(c.Port))
+	c.AwaitLog("serving initial configuration")
 	c.t.Cleanup(func() {
 		output := process.Output() + c.Log()
+		if c.t.Failed() {
+			c.t.Logf("Caddy's log ends:\n%s", output[max(0, len(output)-3000):])
+		}
 		assert.False(c.t, strings.Contains(output, "DATA RACE") || strings.Contains(output, "panic"), output)
 	})
 	c.Transport.CloseIdleConnections()

@@ -121,7 +121,7 @@ func (r *Response) CacheStatus() string { return strings.Join(r.Header["Cache-St
 func (r *Response) Is(status int, body string, parts ...string) *Response {
 	r.t.Helper()
 	require.NoError(r.t, r.Err)
-	require.Equal(r.t, status, r.Status, "%s: %.200s", r.CacheStatus(), r.Body)
+	require.Equal(r.t, status, r.Status, "%s: %s", r.CacheStatus(), r.Body[max(0, len(r.Body)-600):])
 	if body != "" {
 		require.True(r.t, body == r.Plain(), "want %.200q, got %.200q (%s)", body, r.Plain(), r.CacheStatus())
 	}

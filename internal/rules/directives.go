@@ -154,13 +154,16 @@ func parseTargeted(lines []string) (d Directives, valid bool) {
 	return d, true
 }
 
+// SurrogateName is how Surrogate-Control addresses this cache.
+const SurrogateName = "breakwater"
+
 // parseSurrogateControl reads the directives that are not addressed to some
 // other surrogate.
 func parseSurrogateControl(lines []string) Directives {
 	var d Directives
 	for member := range members(lines, ",") {
 		directive, target, targeted := strings.Cut(member, ";")
-		if targeted && !strings.EqualFold(textproto.TrimString(target), "breakwater") {
+		if targeted && !strings.EqualFold(textproto.TrimString(target), SurrogateName) {
 			continue
 		}
 		name, value := splitDirective(directive)

@@ -87,8 +87,11 @@ func NormalizeVaried(name string, lines []string) string {
 	switch name {
 	case "Accept-Language", "Accept-Charset":
 		return strings.ToLower(strings.Join(strings.Fields(strings.Join(lines, ",")), ""))
-	case "Accept":
-		return strings.Join(slices.Collect(members(lines, ",")), ",")
+	case "Cookie", "Authorization":
+		return strings.Join(lines, "\n")
 	}
-	return strings.Join(lines, ", ")
+	if len(lines) == 1 && !strings.Contains(lines[0], ",") {
+		return lines[0]
+	}
+	return strings.Join(slices.Collect(members(lines, ",")), ",")
 }

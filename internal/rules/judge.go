@@ -95,7 +95,7 @@ func (p *Policy) Judge(x Exchange) Verdict {
 	}
 	v.OwnFields = d.NoCacheFields
 	if p.IgnoreSetCookie {
-		v.OwnFields = append(v.OwnFields, "Set-Cookie", "Set-Cookie2")
+		v.OwnFields = append(v.OwnFields, "Set-Cookie")
 	}
 	v.Reason = p.objection(x, &d, &v.Freshness)
 	return v
@@ -167,7 +167,7 @@ func (p *Policy) objection(x Exchange, d *Directives, f *Freshness) outcome.Reas
 		return outcome.Private
 	case d.NoStore && (!d.MustUnderstand || !understood):
 		return outcome.NoStore
-	case !p.IgnoreSetCookie && len(x.Header["Set-Cookie"])+len(x.Header["Set-Cookie2"]) > 0:
+	case !p.IgnoreSetCookie && len(x.Header["Set-Cookie"]) > 0:
 		return outcome.SetCookie
 	case x.Credentialed && !d.Public && !d.SharedMaxAge.Set:
 		return outcome.Credentials
@@ -237,11 +237,11 @@ func IsOriginError(status int) bool {
 	return status >= 500 || status == http.StatusTooManyRequests
 }
 
-// neverStored lists answers to one request's range or condition, those that
-// RFC 6585 forbids storing, and Caddy's mark for a cancelled request.
+// neverStored lists answers to one request's range or condition, and those
+// that RFC 6585 forbids storing.
 func neverStored(status int) bool {
 	switch status {
-	case 206, 304, 412, 416, 428, 429, 431, 511, 499:
+	case 206, 304, 412, 416, 428, 429, 431, 511:
 		return true
 	}
 	return status < 200

@@ -28,20 +28,31 @@ var (
 	ErrTooLong  = errors.New("the body is longer than declared")
 )
 
+// smallBody is the size up to which a body does not compete with slow clients.
+const smallBody = 1 << 20
+
 // Budget bounds the bytes that all bodies in flight hold together.
 type Budget struct {
-	limit, used atomic.Int64
+	limit atomic.Int64
+	// arriving bytes go at the origin's pace, and lingering ones at clients'.
+	arriving, lingering atomic.Int64
 }
 
 // AtLeast raises the budget to n bytes, if it is less.
 func (b *Budget) AtLeast(n int64) { b.limit.Store(max(n, b.limit.Load())) }
 
 // Used is the bytes held now.
-func (b *Budget) Used() int64 { return b.used.Load() }
+func (b *Budget) Used() int64 { return b.arriving.Load() + b.lingering.Load() }
 
-func (b *Budget) reserve(n int64) bool {
-	if b.used.Add(n) > b.limit.Load() {
-		b.used.Add(-n)
+// reserve takes n more bytes for a body that will then have total. Clients that
+// do not read can keep large bodies out, but not ordinary pages.
+func (b *Budget) reserve(n, total int64) bool {
+	used := b.arriving.Add(n)
+	if total > smallBody {
+		used += b.lingering.Load()
+	}
+	if used > b.limit.Load() {
+		b.arriving.Add(-n)
 		return false
 	}
 	return true
@@ -68,7 +79,8 @@ type Body struct {
 	advanced sync.Cond
 	chunks   []chunk
 	size     int64
-	held     int64 // of the budget
+	held     int64 // of the budget's arriving bytes
+	lingers  int64 // of its lingering ones
 	kept     bool
 	err      error // io.EOF once it is complete
 	readers  map[*Reader]struct{}
@@ -90,7 +102,7 @@ func New(opts Options) *Body {
 	b.grew.L, b.advanced.L = &b.mu, &b.mu
 	if b.kept && opts.Length > 0 {
 		// One exact chunk becomes the stored body without a copy.
-		if b.kept = opts.Budget.reserve(opts.Length); b.kept {
+		if b.kept = opts.Budget.reserve(opts.Length, opts.Length); b.kept {
 			b.held = opts.Length
 			b.chunks = []chunk{{data: make([]byte, 0, opts.Length)}}
 		}
@@ -127,7 +139,7 @@ func (b *Body) reserve(n int) {
 		return
 	}
 	if b.kept = need <= b.opts.Limit; b.kept && need > b.held {
-		if b.kept = b.opts.Budget.reserve(need - b.held); b.kept {
+		if b.kept = b.opts.Budget.reserve(need-b.held, need); b.kept {
 			b.held = need
 		}
 	}
@@ -193,7 +205,7 @@ func (b *Body) keepPace() {
 			b.chunks[0] = chunk{}
 			b.chunks = b.chunks[1:]
 		}
-		b.hold(b.size - b.base())
+		b.linger(b.size - b.base())
 		if b.size-fastest < window {
 			return
 		}
@@ -208,9 +220,26 @@ func (b *Body) base() int64 {
 	return b.chunks[0].start
 }
 
-func (b *Body) hold(n int64) {
-	b.opts.Budget.used.Add(n - b.held)
-	b.held = n
+// linger makes n the bytes that the body holds for its readers alone.
+func (b *Body) linger(n int64) {
+	b.opts.Budget.arriving.Add(-b.held)
+	b.opts.Budget.lingering.Add(n - b.lingers)
+	b.held, b.lingers = 0, n
+}
+
+// Release stops keeping the body.
+func (b *Body) Release() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.kept = false; len(b.readers) == 0 && b.err == nil {
+		b.desert()
+	}
+}
+
+func (b *Body) desert() {
+	if b.end(ErrDeserted); b.opts.Deserted != nil {
+		b.opts.Deserted()
+	}
 }
 
 // Bytes returns the whole of a kept body that has reached its declared length.
@@ -256,7 +285,9 @@ func (b *Body) end(err error) {
 		b.err = err
 	}
 	if len(b.readers) == 0 {
-		b.hold(0)
+		b.linger(0)
+	} else {
+		b.linger(b.size - b.base())
 	}
 	b.grew.Broadcast()
 	b.advanced.Broadcast()

@@ -4,8 +4,6 @@ import (
 	"context"
 	"io"
 	"sort"
-
-	"github.com/breakwater-cache/breakwater/internal/coding"
 )
 
 // Reader is one client's place in a body.
@@ -49,14 +47,11 @@ func (r *Reader) Close() {
 		b.grew.Broadcast()
 		b.advanced.Broadcast()
 	case b.err != nil:
-		b.hold(0)
+		b.linger(0)
 	case b.kept:
 		b.grew.Broadcast()
 	default:
-		b.end(ErrDeserted)
-		if b.opts.Deserted != nil {
-			b.opts.Deserted()
-		}
+		b.desert()
 	}
 }
 
@@ -141,56 +136,4 @@ func (r *Reader) Seek(offset int64, whence int) (int64, error) {
 	r.position = offset
 	b.advanced.Broadcast()
 	return offset, nil
-}
-
-// OpenAs is Open for the body converted from one coding to another. All
-// readers of a coding share one conversion. It returns nil also when there is
-// no memory for an encoder.
-func (b *Body) OpenAs(ctx context.Context, from, to coding.Coding) *Reader {
-	if from == to {
-		return b.Open(ctx)
-	}
-	b.recodeMu.Lock()
-	defer b.recodeMu.Unlock()
-	if b.recoded[to] != nil {
-		return b.recoded[to].Open(ctx)
-	}
-	var cost int64
-	if to != coding.Identity {
-		if cost = coding.EncoderSize; !b.opts.Budget.reserve(cost) {
-			return nil
-		}
-	}
-	wanted, unwanted := context.WithCancel(context.Background())
-	release := func() {
-		unwanted()
-		b.opts.Budget.used.Add(-cost)
-	}
-	source := b.Open(wanted)
-	if source == nil {
-		release()
-		return nil
-	}
-	recoded := New(Options{Budget: b.opts.Budget, Length: -1, Keep: b.Kept(), Limit: b.opts.Limit, Deserted: unwanted})
-	b.recoded[to] = recoded
-	reader := recoded.Open(ctx)
-	go func() {
-		defer release()
-		recoded.Close(recode(recoded, source, from, to))
-	}()
-	return reader
-}
-
-func recode(w io.Writer, source *Reader, from, to coding.Coding) error {
-	return coding.WithDecoder(from, source, func(plain io.Reader) error {
-		if to == coding.Identity {
-			_, err := io.Copy(w, plain)
-			return err
-		}
-		return coding.WithEncoder(to, w, func(encoder coding.Encoder) error {
-			source.BeforeWait = encoder.Flush
-			_, err := io.Copy(encoder, plain)
-			return err
-		})
-	})
 }

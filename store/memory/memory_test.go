@@ -56,10 +56,12 @@ func TestAddedEncodingIsWeighed(t *testing.T) {
 	s := open(t, 1e7)
 	e := storetest.Page(s, "/", strings.Repeat("text", 1000))
 	require.NoError(t, s.Put(e))
+	s.pages.CleanUp()
 	before := s.Usage().Bytes
 	_, err := e.Recode(coding.Gzip)
 	require.NoError(t, err)
 	s.Reweigh(e)
+	s.pages.CleanUp()
 	assert.Greater(t, s.Usage().Bytes, before)
 }
 

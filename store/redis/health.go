@@ -144,10 +144,7 @@ func (s *Store) check() error {
 	defer cancel()
 	wasOpen := !s.breaker.closed.Load()
 	if cluster, ok := s.client.(*goredis.ClusterClient); ok && wasOpen {
-		// The log's master may be well while another is not.
-		cluster.ReloadState(ctx)
-		err := cluster.ForEachMaster(ctx, func(ctx context.Context, master *goredis.Client) error { return master.Ping(ctx).Err() })
-		if err != nil {
+		if err := s.checkMasters(ctx, cluster); err != nil {
 			return err
 		}
 	}
@@ -172,6 +169,32 @@ func (s *Store) check() error {
 	s.breaker.failures.Store(0)
 	s.breaker.closed.Store(s.ctx.Err() == nil)
 	return s.replay() // what came while the breaker was still open
+}
+
+// checkMasters fails while a master is out that the cluster has not yet given up
+// on. The log's own master may be well meanwhile.
+func (s *Store) checkMasters(ctx context.Context, cluster *goredis.ClusterClient) error {
+	var silent atomic.Int32
+	err := cluster.ForEachMaster(ctx, func(ctx context.Context, master *goredis.Client) error {
+		ctx, cancel := context.WithTimeout(ctx, s.patience()/2)
+		defer cancel()
+		err := master.Ping(ctx).Err()
+		if err != nil {
+			silent.Add(1)
+		}
+		return err
+	})
+	if silent.Load() == 0 {
+		return err
+	}
+	for _, shard := range cluster.ClusterShards(ctx).Val() {
+		for _, node := range shard.Nodes {
+			if node.Role == "master" && node.Health != "online" && silent.Add(-1) == 0 {
+				return nil
+			}
+		}
+	}
+	return err
 }
 
 // listen keeps a subscription to the fleet's events.

@@ -16,6 +16,7 @@ import (
 
 const (
 	maxRecords = 50_000
+	maxEpochs  = 1000
 	readBatch  = 500
 )
 
@@ -41,9 +42,10 @@ func newNonce() string { return idText(rand.Uint64()) }
 // mirror is this node's copy of the fleet's log. Entries in Redis are compared
 // with it. Each record also goes to the memory tier's own log.
 type mirror struct {
-	epoch uint64
-	log   *store.Log
-	nonce any // of the last record; only catchUp touches it
+	epoch   uint64
+	earlier []uint64 // epochs that the node has left behind
+	log     *store.Log
+	nonce   any // of the last record; only catchUp touches it
 }
 
 func newMirror(head logID) *mirror { return &mirror{epoch: head.epoch, log: store.NewLog(head.seq)} }
@@ -129,18 +131,21 @@ func (s *Store) startOver(ctx context.Context, old *mirror) error {
 	if err != nil {
 		return err
 	}
-	if first.epoch == old.epoch && first.seq <= old.log.Head() {
-		// A failover has lost records, whose numbers will be used again. Only
-		// a new epoch keeps what they purged from coming back.
-		return discardScript.Run(ctx, s.client, keys, old.epoch).Err()
+	if first.epoch == old.epoch && first.seq <= old.log.Head() || slices.Contains(old.earlier, first.epoch) {
+		// A failover or an old snapshot has lost records, whose numbers will be
+		// used again. Only a new epoch keeps what they purged from coming back.
+		return discardScript.Run(ctx, s.client, keys, first.epoch).Err()
 	}
+	m := newMirror(logID{first.epoch, first.seq - 1})
+	if m.earlier = old.earlier; first.epoch != old.epoch {
+		m.earlier = append(slices.Clone(old.earlier[max(0, len(old.earlier)-maxEpochs):]), old.epoch)
+	}
+	s.mirror.Store(m)
 	if first.seq > 1 {
 		// Records were trimmed unseen, and could have purged anything.
 		_ = s.memory.Purge([]store.Purge{{Match: store.MatchAll}})
 	}
-	m := newMirror(logID{first.epoch, first.seq - 1})
 	s.apply(m, oldest[0])
-	s.mirror.Store(m)
 	return nil
 }
 

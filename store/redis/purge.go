@@ -3,18 +3,12 @@ package redis
 import (
 	"context"
 	"slices"
-	"sync"
-	"sync/atomic"
 
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-const (
-	// recordItems bounds the size of a record.
-	recordItems = 100
-	// maxBacklog bounds the records, and the URLs, kept for when Redis returns.
-	maxBacklog = 10_000
-)
+// recordItems bounds the size of a record.
+const recordItems = 100
 
 // IDs are ids that exist, for the Bloom guards of a cache block.
 type IDs struct {
@@ -54,8 +48,7 @@ func (s *Store) publish(records []record) error {
 	if len(records) == 0 || s.appendRecords(records, s.options.Timeout) == nil {
 		return nil
 	}
-	s.backlog.add(records, nil)
-	s.openBreaker()
+	s.postpone(records, nil)
 	return store.ErrUnavailable
 }
 
@@ -70,11 +63,13 @@ func (s *Store) Invalidate(host, uri string) {
 		known, err = s.forget(ctx, target{host, uri})
 		return err
 	})
-	if err != nil {
-		s.backlog.add(nil, []target{{host, uri}})
-		s.openBreaker()
+	switch {
+	case err != nil && s.memory.Holds(host, uri):
+		s.postpone([]record{{Purges: purgeOfURL(host, uri)}}, nil)
 		s.memory.Invalidate(host, uri)
-	} else if known {
+	case err != nil:
+		s.postpone(nil, []target{{host, uri}})
+	case known:
 		_ = s.Purge(purgeOfURL(host, uri)) // a failure is replayed
 	}
 }
@@ -90,79 +85,4 @@ func (s *Store) forget(ctx context.Context, t target) (bool, error) {
 	}
 	known, err := invalidateScript.Run(ctx, s.client, []string{s.urlKey(t.host, t.uri)}, s.channel(), hint).Bool()
 	return known || held, err
-}
-
-// replay sends the backlog. Until it is empty, nothing from Redis is used.
-func (s *Store) replay() error {
-	records, targets := s.backlog.take()
-	if len(records)+len(targets) == 0 {
-		return nil
-	}
-	defer func() { s.backlog.putBack(records, targets) }()
-	for ; len(targets) > 0; targets = targets[1:] {
-		ctx, cancel := context.WithTimeout(s.ctx, s.patience())
-		known, err := s.forget(ctx, targets[0])
-		if cancel(); err != nil {
-			return err
-		} else if known {
-			records = append(records, record{Purges: purgeOfURL(targets[0].host, targets[0].uri)})
-		}
-	}
-	if err := s.appendRecords(records, s.patience()); err != nil {
-		return err
-	}
-	records = nil
-	return nil
-}
-
-// backlog is what this node could not tell the fleet.
-type backlog struct {
-	count atomic.Int64 // with those being replayed
-
-	mu      sync.Mutex
-	records []record
-	targets map[target]struct{}
-	taken   int
-}
-
-func (b *backlog) size() int { return int(b.count.Load()) }
-
-// add replaces a backlog that has grown too long with a purge of everything.
-// Any visitor can cause invalidations, so for those it is a soft one.
-func (b *backlog) add(records []record, targets []target) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.records = append(b.records, records...)
-	if b.targets == nil {
-		b.targets = map[target]struct{}{}
-	}
-	for _, t := range targets {
-		b.targets[t] = struct{}{}
-	}
-	if len(b.targets) > maxBacklog {
-		b.records, b.targets = append(b.records, record{Purges: []store.Purge{{Match: store.MatchAll, Soft: true}}}), nil
-	}
-	if len(b.records) > maxBacklog {
-		b.records, b.targets = []record{{Purges: []store.Purge{{Match: store.MatchAll}}}}, nil
-	}
-	b.count.Store(int64(len(b.records) + len(b.targets) + b.taken))
-}
-
-func (b *backlog) take() (records []record, targets []target) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for t := range b.targets {
-		targets = append(targets, t)
-	}
-	records, b.records, b.targets = b.records, nil, nil
-	b.taken = len(records) + len(targets)
-	return records, targets
-}
-
-func (b *backlog) putBack(records []record, targets []target) {
-	b.add(records, targets)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.count.Add(int64(-b.taken))
-	b.taken = 0
 }

@@ -70,6 +70,7 @@ func Open(options Options, tier *memory.Store, logger *zap.Logger, onIDs func(ID
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.mirror.Store(newMirror(logID{}))
 	s.lastVary.Store(new(string))
+	open.Store(s, nil)
 	s.running.Go(s.watch)
 	s.running.Go(s.listen)
 	return s, nil
@@ -81,6 +82,8 @@ func (s *Store) Close() {
 	s.stop()
 	_ = s.client.Close() // it only fails if already closed
 	s.running.Wait()
+	open.Delete(s)
+	s.bequeath()
 	s.memory.Close()
 }
 
@@ -233,10 +236,13 @@ func (s *Store) Put(e *store.Entry) error {
 // Delete implements store.Store.
 func (s *Store) Delete(e *store.Entry) {
 	s.memory.Delete(e)
-	_ = s.call(0, func(ctx context.Context) error {
+	err := s.call(0, func(ctx context.Context) error {
 		return deleteScript.Run(ctx, s.client, s.keysOf(&e.Key),
 			fieldOf(e.Variant), idText(e.ID), time.Since(e.Began).Microseconds(), e.Kind == store.Marker).Err()
 	})
+	if err != nil && e.Kind == store.Page { // an unpublished page must not come back with Redis
+		s.postpone(nil, []target{{e.Key.Host, e.Key.URI}})
+	}
 }
 
 func idText(id uint64) string { return strconv.FormatUint(id, 36) }

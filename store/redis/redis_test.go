@@ -312,3 +312,40 @@ func TestNodesClocksNeedNotAgree(t *testing.T) {
 	assert.InDelta(t, time.Hour, e.Remaining(time.Now()), float64(time.Minute))
 	assert.Empty(t, storetest.Read(t, b, "/purged", ""))
 }
+
+func TestOldSnapshotBringsNothingBack(t *testing.T) {
+	r, a, _ := fleet(t)
+	put(t, a, "/", "old")
+	r.Do("SAVE")
+	require.NoError(t, a.Purge(everything))
+	for range 2 { // as in a crash loop
+		epoch := a.Position().Epoch
+		r.Kill()
+		r.Start()
+		servers.Until(t, "there is a new log", func() bool { return a.Position().Epoch != epoch && a.Available() })
+		assert.Empty(t, storetest.Read(t, a, "/", ""))
+	}
+}
+
+func TestNewSettingsInheritTheBacklog(t *testing.T) {
+	r := servers.StartRedis(t)
+	old, _ := cutOff(t, r)
+	require.Error(t, old.Purge(purgeOfURL("example.com", "/mine")))
+	e, _ := old.Get(t.Context(), storetest.Key("/other"), storetest.Selecting(""))
+	old.Delete(e) // unpublished during the outage
+	heir := node(t, r.URL(), "t:")
+	old.Close()
+	servers.Until(t, "the backlog is sent", func() bool { return heir.Health().PendingPurges == 0 && heir.Available() })
+	assert.Empty(t, storetest.Read(t, heir, "/mine", "")+storetest.Read(t, heir, "/other", ""))
+}
+
+func TestJunkWritesDuringAnOutageDisplaceNoPurge(t *testing.T) {
+	cut, restore := cutOff(t, servers.StartRedis(t))
+	cut.Invalidate("example.com", "/mine")
+	for i := range 3000 {
+		cut.Invalidate("example.com", fmt.Sprint("/", i, strings.Repeat("x", 4000)))
+	}
+	assert.Less(t, cut.Health().PendingPurges, 600)
+	restore()
+	assert.Empty(t, storetest.Read(t, cut, "/mine", ""))
+}
