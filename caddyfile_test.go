@@ -126,3 +126,14 @@ func TestBlockBeatsPresetBeatsGlobal(t *testing.T) {
 	c.Get("/global").Is(200, "", "detail=bypass")
 	c.Get("/off").Has("Cache-Status:")
 }
+
+func FuzzCaddyfile(f *testing.F) {
+	f.Add("ttl 3xx 1m; store redis redis://a { prefix b }; bloom /a { probe 1 }; bypass { not path /a }; purge { allow ::1 }; max_size 1GiB; jitter 5%")
+	f.Fuzz(func(t *testing.T, options string) {
+		if strings.Contains(options, "import") || strings.Contains(options, "{$") {
+			t.Skip() // Caddy would read files or the environment
+		}
+		config, err := rig.Adapt(rig.Unfold(":8080 { cache { " + options + " } }\n"))
+		assert.True(t, err != nil || json.Valid(config))
+	})
+}

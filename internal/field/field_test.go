@@ -1,0 +1,31 @@
+package field
+
+import (
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzFormIsFoundAndLeftWhole(f *testing.F) {
+	f.Add("a=%zz&b", true)
+	f.Add("xaction=save&action=saved", false)
+	m := &Matcher{In: "form", Fields: []string{"action=save"}}
+	require.NoError(f, m.Provision(caddy.Context{}))
+	f.Fuzz(func(t *testing.T, form string, add bool) {
+		if add {
+			form += "&%61ction=save"
+		}
+		r := &http.Request{URL: &url.URL{}, Body: io.NopCloser(strings.NewReader(form)), Header: http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}}
+		matched, _ := m.MatchWithError(r)
+		again, _ := m.MatchWithError(r)
+		assert.True(t, matched == again && (matched || !add))
+		body, _ := io.ReadAll(r.Body)
+		assert.Equal(t, form, string(body))
+	})
+}
