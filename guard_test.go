@@ -65,9 +65,10 @@ func TestOutsiderNeverGetsWhatAnInsiderFetched(t *testing.T) {
 			c.Write("public/a/1", "public")
 			c.Write("templates/a/1/index.html", `{{if eq .RemoteIP "127.0.0.2"}}secret{{end}}`)
 			path, insider := "/a/1", []string{"X-Team: red"}
-			if name == "basic_auth" {
+			switch name {
+			case "basic_auth":
 				insider = append(insider, login)
-			} else if name == "templates" {
+			case "templates":
 				path += "/"
 			}
 			for range 2 {

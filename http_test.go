@@ -89,7 +89,8 @@ func TestEventStreamsArriveLiveAndEndWithTheirClient(t *testing.T) {
 	gate.Open()
 	for _, stream := range streams {
 		lines := bufio.NewScanner(stream.Body)
-		require.True(t, lines.Scan() && lines.Scan())
+		require.True(t, lines.Scan(), "the blank line")
+		require.True(t, lines.Scan())
 		assert.Equal(t, "data: 1", lines.Text())
 		stream.Body.Close()
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
@@ -15,6 +16,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/admin"
 	"github.com/breakwater-cache/breakwater/internal/cli"
 	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/cork"
 	"github.com/breakwater-cache/breakwater/internal/field"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/limit"
@@ -96,6 +98,9 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		h.guards = append(h.guards, g)
 	}
 	h.queryFilter = fmt.Sprint(h.settings.Keys.IgnoreQuery, h.settings.Keys.SortQuery)
+	if !slices.ContainsFunc(h.app.handlers, func(other *Handler) bool { return other.server == h.server }) {
+		h.server.RegisterConnContext(cork.Remember)
+	}
 	h.app.handlers = append(h.app.handlers, h)
 	return nil
 }

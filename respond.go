@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
+	"github.com/breakwater-cache/breakwater/internal/cork"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/internal/spool"
@@ -118,7 +119,7 @@ func (h *Handler) send(q *request, rp *reply) error {
 		if rp.outcome.HasTTL || rp.outcome.Collapsed {
 			h.counters.BodyBytes.Add(uint64(len(rp.body)))
 		}
-		_, _ = q.w.Write(rp.body) // if the client has gone, there is nobody to tell
+		_, _ = cork.Write(q.w, q.r, rp.body) // if the client has gone, there is nobody to tell
 	}
 	return nil
 }

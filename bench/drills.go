@@ -147,14 +147,14 @@ func flood(d *stage) string {
 		d.restart()
 		d.awaitIDs()
 	}
-	const absent, real = 50_000, 100_000
-	results := crowd(absent+real, 32, func(i int) visit {
+	const absent, listed = 50_000, 100_000
+	results := crowd(absent+listed, 32, func(i int) visit {
 		if i%3 == 2 {
-			return d.get(d.url + strconv.Itoa(real+i))
+			return d.get(d.url + strconv.Itoa(listed+i))
 		}
 		return d.get(d.url + strconv.Itoa(i/3*2+i%3))
 	})
-	return fmt.Sprintf("%d, %d", d.origin.fetches()-results.ok(), real-results.ok())
+	return fmt.Sprintf("%d, %d", d.origin.fetches()-results.ok(), listed-results.ok())
 }
 
 // massExpiry keeps asking for every page once a second, across their expiry.

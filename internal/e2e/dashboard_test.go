@@ -116,7 +116,7 @@ func TestScreenshots(t *testing.T) {
 		} else if int(at*20) == 44*20 {
 			c.Purge(`{"all": true, "soft": true}`)
 		}
-		for range int(45 + 8*math.Sin(at/3) + 70*math.Exp(-math.Pow(at-46, 2)/30)) {
+		for range int(45 + 8*math.Sin(at/3) + 70*math.Exp(-(at-46)*(at-46)/30)) {
 			n := popular.Uint64()
 			go c.Get(fmt.Sprint("/", 2026-n/8, "/", topics[n%8], "/"))
 		}
@@ -131,7 +131,7 @@ func TestScreenshots(t *testing.T) {
 	for _, shot := range []struct {
 		name, scheme  string
 		width, height int
-	}{{"dashboard", "light", 1280, 1010}, {"dark", "dark", 1280, 1010}, {"phone", "dark", 390, 2200}} {
+	}{{"dashboard", "light", 1280, 1095}, {"dark", "dark", 1280, 1095}, {"phone", "dark", 390, 2200}} {
 		b.emulate(shot.width, shot.height, shot.scheme)
 		b.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
 		picture, err := base64.StdEncoding.DecodeString(b.call("Page.captureScreenshot", object{})["data"].(string))

@@ -65,8 +65,8 @@ func TestContract(t *testing.T) {
 }
 
 // fleet is a Redis and two nodes.
-func fleet(t *testing.T, lines ...string) (r *servers.Redis, a, b *Store) {
-	r = servers.StartRedis(t, lines...)
+func fleet(t *testing.T) (r *servers.Redis, a, b *Store) {
+	r = servers.StartRedis(t)
 	return r, node(t, r.URL(), "t:"), node(t, r.URL(), "t:")
 }
 

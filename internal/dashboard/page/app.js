@@ -76,7 +76,7 @@ function showTotals(stats) {
   $("kept").textContent = stats.requests ? `${((100 * saved) / stats.requests).toFixed(1)}%` : "–";
   $("kept-total").textContent = `${whole(saved)} requests`;
   $("pages").textContent = whole(sum((stats.stores ?? []).map((s) => s.pages)));
-  $("purges").textContent = `${whole(stats.purges)} purges`;
+  $("purges").textContent = `${whole(stats.purges)} ${stats.purges === 1 ? "purge" : "purges"} since start`;
   const most = Math.max(1, ...Object.values(stats.saved));
   $("saved").replaceChildren(...[
     ["fresh", "hit", "Fresh hits", ""],

@@ -22,7 +22,7 @@ function shape(tag, attributes, text = "") {
 // ceiling is a round number at or above value that divides into four round steps.
 function ceiling(value) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(value / 4, 1)));
-  return 4 * unit * [1, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10].find((step) => 4 * unit * step >= value);
+  return 4 * unit * [1, 1.5, 2, 3, 4, 5, 6, 7, 8, 10].find((step) => 4 * unit * step >= value);
 }
 
 // draw takes samples of { time, total, origin } and a rate for each series.
