@@ -11,12 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
-	"github.com/breakwater-cache/breakwater/internal/limit"
+	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
@@ -24,28 +23,9 @@ import (
 
 const (
 	maxHeaderSize = 64 << 10
-	// markerLife is how long requests skip the lock after an unshareable response.
-	markerLife = 5 * time.Minute
 	// unhandled is the status when no handler answered. Caddy's empty 200 is not a page.
 	unhandled = 0
 )
-
-// trip is one request to the origin, detached or not: what is needed to judge
-// its response and to bring the store up to date.
-type trip struct {
-	h      *Handler
-	key    store.Key
-	asked  http.Header // the request's, before later handlers change it
-	before http.Header // the response's, before later handlers change it
-	accept coding.Accept
-	stale  *store.Entry
-	probe  *probe
-	late   bool // its client gave up on the lock, so its response is not stored
-
-	began, sent time.Time
-	position    store.Position
-	turn        limit.Turn
-}
 
 // verdict is a response's head, judged.
 type verdict struct {
@@ -60,54 +40,29 @@ type verdict struct {
 	err            error // what a handler returned instead of a response
 }
 
-// begin must be followed by the memory store's EndFetch.
-func (t *trip) begin(q *request) {
-	t.h, t.key = q.h, q.key
-	t.asked, t.before = q.r.Header.Clone(), q.w.Header().Clone()
-	t.accept = coding.ParseAccept(q.visitor.AcceptEncoding)
-	t.probe, q.probe = q.probe, nil
-	t.h.memory.BeginFetch(&t.key)
-	t.began, t.position = time.Now(), t.h.store.Position()
-	if q.stale != nil && t.h.memory.Admits(q.stale) {
-		t.stale = q.stale
-	}
-}
-
-func (t *trip) selects(fields string) store.Variant { return t.h.keys.Variant(t.asked, fields) }
-
-func (t *trip) send() {
-	t.sent = time.Now()
-	t.h.counters.Fetches.Add(1)
-}
-
-// answeredWith does the accounting for a response's head.
-func (t *trip) answeredWith(status int) {
-	t.turn.Answered()
-	t.probe.settle(status)
-	t.h.counters.FetchSeconds.Observe(time.Since(t.sent).Seconds())
-	if rules.IsOriginError(status) {
-		t.h.counters.FetchErrors.Add(1)
-	}
-}
-
 // judge decides what may be done with a response, from what later handlers
 // added to its header. err is set if they returned the status as an error.
 func (t *trip) judge(status int, added store.Header, err error) verdict {
 	now, fields := time.Now(), added.Fields()
+	variesByCoding := httpguts.HeaderValuesContainsToken(fields["Vary"], "Accept-Encoding")
+	// The operator may say what the origin forgets to.
+	if more := append(t.deferred.Values("Vary", status, fields), t.before["Vary"]...); more != nil {
+		fields["Vary"] = slices.Concat(fields["Vary"], more)
+	}
 	judged := t.h.settings.Policy.Judge(rules.Exchange{Status: status, Header: fields, Credentialed: t.key.Credentialed, Sent: t.sent, Received: now})
-	v := verdict{reason: judged.Reason, length: -1, err: err, meta: store.Meta{
+	v := verdict{reason: judged.Reason, length: -1, err: err, variesByCoding: variesByCoding, meta: store.Meta{
 		Key: t.key, Status: status, HandlerError: err != nil, Tags: rules.Tags(fields),
 		Freshness: judged.Freshness, Began: t.began, Received: now, Position: t.position,
 	}}
 	if n, err := strconv.ParseInt(fields.Get("Content-Length"), 10, 64); err == nil && n >= 0 && status != http.StatusNoContent {
 		v.length = n
 	}
-	v.variesByCoding = httpguts.HeaderValuesContainsToken(fields["Vary"], "Accept-Encoding")
+	v.meta.Sequel = detach.RecordSequel(t.running, t.h.plan.LaterVars, t.varsBefore, err)
 	v.meta.Vary, _ = rules.VaryFields(fields)
 	v.meta.Variant, v.meta.VariantLabel = t.selects(v.meta.Vary), t.h.keys.VariantLabel(t.asked, v.meta.Vary)
 	t.prepareHeader(&v, added, fields, &judged)
 	if v.reason == outcome.None || v.reason == outcome.NoLifetime || v.reason == outcome.StatusCode {
-		v.reason = cmp.Or(t.objection(&v), v.reason)
+		v.reason = cmp.Or(t.objection(&v, fields), v.reason)
 	}
 	if v.failure = t.failureOf(status, err); v.failure != 0 {
 		v.shareable = v.reason == outcome.None || v.reason == outcome.NoLifetime || v.reason == outcome.StatusCode
@@ -150,16 +105,19 @@ func (t *trip) prepareHeader(v *verdict, added store.Header, fields http.Header,
 }
 
 // objection adds the reasons that depend on this site to those of HTTP.
-func (t *trip) objection(v *verdict) outcome.Reason {
-	earlier := rules.ParseCacheControl(t.before["Cache-Control"])
-	switch ignored := t.h.settings.Policy.IgnoreCacheControl; {
-	case earlier.Private && !ignored:
+func (t *trip) objection(v *verdict, fields http.Header) outcome.Reason {
+	var unseen rules.Directives
+	if policy := &t.h.settings.Policy; !policy.IgnoreCacheControl && (!policy.ForceNegative || !rules.IsNegative(v.meta.Status)) {
+		unseen = t.unseenDirectives(v.meta.Status, fields)
+	}
+	switch {
+	case unseen.Private:
 		return outcome.Private
-	case earlier.NoStore && !ignored:
+	case unseen.NoStore:
 		return outcome.NoStore
 	case v.length > t.h.settings.MaxObjectSize:
 		return outcome.TooLarge
-	case len(v.meta.Header)+len(v.meta.Tags) > maxHeaderSize:
+	case len(v.meta.Header)+len(v.meta.Tags)+len(v.meta.Sequel) > maxHeaderSize:
 		return outcome.HeadersTooLarge
 	}
 	for name := range strings.SplitSeq(v.meta.Vary, ",") {
@@ -168,6 +126,21 @@ func (t *trip) objection(v *verdict) outcome.Reason {
 		}
 	}
 	return outcome.None
+}
+
+// unseenDirectives is what is said of a response outside its own Cache-Control:
+// by earlier handlers, or by an origin's response that a later route replaced.
+// A deferred no-store is left out: that is how to address browsers alone.
+func (t *trip) unseenDirectives(status int, fields http.Header) rules.Directives {
+	lines := slices.Clip(t.before["Cache-Control"])
+	for _, placeholder := range t.h.plan.Replaced {
+		if line, _ := detach.Replacer(t.running).GetString(placeholder); fields["Cache-Control"] == nil {
+			lines = append(lines, line)
+		}
+	}
+	d := rules.ParseCacheControl(lines)
+	d.Private = d.Private || rules.ParseCacheControl(t.deferred.Values("Cache-Control", status, fields)).Private
+	return d
 }
 
 func (t *trip) failureOf(status int, err error) rules.Condition {
@@ -210,8 +183,19 @@ func (t *trip) setLifetimes(m *store.Meta, hasValidator bool) {
 
 // revalidated judges the stale entry as a 304 has updated it.
 func (t *trip) revalidated(added store.Header) (verdict, *store.Entry) {
-	old, updates := t.stale, added.Without(func(name string) bool { return !rules.Updates(name) })
+	old, fields := t.stale, added.Fields()
+	if !rules.Confirms(fields.Get("Etag"), old.Header.Get("Etag")) {
+		// Its clients have to ask again, without the stored validators.
+		return verdict{reason: outcome.StatusCode, meta: store.Meta{Kind: store.Marker}}, nil
+	}
+	// What a 304 leaves out stands, even if a handler deleted it.
+	updates := added.Without(func(name string) bool { return !rules.Updates(name) || len(fields[name]) == 0 })
 	merged := old.Header.Without(func(name string) bool { return name == "Date" || updates.Mentions(name) }) + updates
+	if varied, wildcard := rules.VaryFields(fields); wildcard || varied != "" && varied != old.Vary {
+		if line := strings.Join(fields["Vary"], ", "); !slices.Contains(old.Header.Fields()["Vary"], line) {
+			merged = merged.With("Vary", line)
+		}
+	}
 	// This and the tags are not in the stored header, but stand unless the 304 has them.
 	if old.Freshness.Source == rules.AccelExpires && !updates.Mentions("X-Accel-Expires") {
 		merged = merged.With("X-Accel-Expires", strconv.Itoa(int(old.Freshness.Remaining.Seconds())))
@@ -237,7 +221,7 @@ func (t *trip) announceCodings(v *verdict) {
 // complete makes the entry for a whole body, or changes v to say why there is
 // none. With compress set, it holds only the coding that the client wants: the
 // next visitors probably want the same, and it is a fraction of the size.
-func (t *trip) complete(v *verdict, body []byte, repl *caddy.Replacer, compress bool) *store.Entry {
+func (t *trip) complete(v *verdict, body []byte, compress bool) *store.Entry {
 	plain, err := coding.Decode(v.meta.Coding, body, t.h.settings.MaxObjectSize)
 	switch {
 	case errors.Is(err, coding.ErrTooLarge):
@@ -246,7 +230,7 @@ func (t *trip) complete(v *verdict, body []byte, repl *caddy.Replacer, compress 
 	case err != nil:
 		v.reason, v.failure = outcome.Incomplete, rules.Error
 		return nil
-	case v.err == nil && t.h.plan.FromFastCGI(repl) && cutShort(&v.meta, plain):
+	case v.err == nil && t.h.plan.FromFastCGI(detach.Replacer(t.running)) && cutShort(&v.meta, plain):
 		v.reason, v.failure = outcome.Incomplete, rules.InvalidHeader
 		return nil
 	}
@@ -270,57 +254,6 @@ func cutShort(m *store.Meta, body []byte) bool {
 	}
 	closes := func(html []byte) bool { return bytes.Contains(bytes.ToLower(html), []byte("</html")) }
 	return !closes(body[max(0, len(body)-512):]) && !closes(body) && bytes.Contains(bytes.ToLower(body), []byte("<html"))
-}
-
-// commit brings the store up to date with a verdict: in memory now, and in Redis
-// in the background, after which it calls then. e is the entry to store, if any.
-func (t *trip) commit(v *verdict, e *store.Entry, then func()) {
-	var outdated *store.Entry
-	switch {
-	case v.reason.Unshareable() && v.failure == 0:
-		e, outdated = t.marker(v.reason), t.stale
-	case v.reason != outcome.None:
-		e = nil
-	case t.stale != nil && t.stale.Status != e.Status:
-		outdated = t.stale
-	}
-	if (v.failure != 0 || v.reason == outcome.Memory) && t.stale != nil {
-		t.stale.NoteFailure(v.failure)
-	}
-	if outdated != nil {
-		t.h.memory.Delete(outdated)
-	}
-	if e != nil {
-		if err := t.h.memory.Put(e); err != nil {
-			e, v.reason = nil, cmp.Or(v.reason, declined[err])
-		} else if v.revalidated && !v.shareable {
-			e = nil // validated on every request, so any copy in Redis is as good
-		}
-	}
-	if t.h.redis == nil {
-		then()
-		return
-	}
-	go func() {
-		defer then()
-		if outdated != nil {
-			t.h.store.Delete(outdated)
-		}
-		if e != nil {
-			_ = t.h.store.Put(e) // memory has had its say
-		}
-	}()
-}
-
-var declined = map[error]outcome.Reason{
-	store.ErrPurged: outcome.Purged, store.ErrSuperseded: outcome.Superseded, store.ErrVariants: outcome.Variants,
-}
-
-func (t *trip) marker(reason outcome.Reason) *store.Entry {
-	return store.NewEntry(store.Meta{
-		Kind: store.Marker, Key: t.key, Reason: reason, Began: t.began, Received: time.Now(), Position: t.position,
-		Freshness: rules.Freshness{Remaining: min(markerLife, t.h.settings.Inactive)},
-	}, coding.Identity, nil)
 }
 
 // statusOf is the status that Caddy gives a handler's error.

@@ -31,6 +31,7 @@ type App struct {
 	handlers []*Handler
 	start    func()
 	ready    atomic.Bool
+	err      error // what only the whole route tree could show
 
 	tiers        []*tier
 	queryFilters []*Handler // one for each way of filtering queries
@@ -55,7 +56,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 // Start implements caddy.App.
 func (a *App) Start() error {
 	a.start()
-	return nil
+	return a.err
 }
 
 // Stop implements caddy.App.
@@ -80,17 +81,23 @@ func (a *App) Cleanup() error {
 
 func (a *App) startHandlers() {
 	places := a.locate()
-	equals := map[string]int{}
+	equals := map[string][]*Handler{}
+	for _, h := range a.handlers {
+		if len(places[h]) == 1 {
+			signature := places[h][0].Signature()
+			equals[signature] = append(equals[signature], h)
+		}
+	}
 	for _, h := range a.handlers {
 		name, site, plan := "unplaced", "", routes.Unplaced("the cache is in an error route, a response route or a named route with several callers")
 		if len(places[h]) == 1 {
 			place := places[h][0]
-			signature := place.Signature()
-			digest := sha256.Sum256(fmt.Append(nil, signature, "\n", equals[signature]))
-			equals[signature]++
 			site, h.route, h.namesHosts = place.Site(), place.Route(), place.Hosts() != nil
-			name = fmt.Sprintf("%.60s#%x", site, digest[:6])
+			name = fmt.Sprintf("%.60s#%x", site, h.scope(place.Signature(), equals[place.Signature()]))
 			plan = place.Plan(routes.Options{Trusted: h.settings.Trusted, IgnoredQuery: h.settings.Keys.IgnoreQuery})
+		}
+		if err := plan.CheckPlaceholders(strings.Join(h.KeyExtra, " ")); err != nil {
+			a.err, plan = fmt.Errorf("key_extra: %w", err), routes.Unplaced(err.Error())
 		}
 		h.start(cmp.Or(h.Name, name), site, plan)
 	}
@@ -107,6 +114,17 @@ func (a *App) startHandlers() {
 		}
 	}
 	a.ready.Store(true)
+}
+
+// scope tells a handler from all others, and from those with the same signature
+// in such a way that none inherits another's entries when they come and go.
+func (h *Handler) scope(signature string, equals []*Handler) []byte {
+	identity := fmt.Appendln(nil, signature, slices.Index(equals, h), len(equals))
+	if slices.ContainsFunc(equals, func(other *Handler) bool { return other.server != h.server }) {
+		identity = fmt.Appendln(identity, h.server.Listen)
+	}
+	digest := sha256.Sum256(identity)
+	return digest[:6]
 }
 
 // locate finds each handler's places. It also puts the handlers in an order

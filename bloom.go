@@ -78,7 +78,7 @@ func (h *Handler) askGuard(q *request) (refused bool, err error) {
 	if len(h.guards) == 0 {
 		return false, nil
 	}
-	sent := detach.AsSent(q.r)
+	sent := q.asSent()
 	for _, g := range h.guards {
 		if id := g.idOf(sent); id != "" {
 			status, reason := h.vet(q, g, id)

@@ -299,7 +299,7 @@ func (p *parser) matcher(sets *caddyhttp.RawMatcherSets) option {
 			set, err = caddyhttp.ParseCaddyfileNestedMatcherSet(written)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			return fmt.Errorf("%s takes a /path, a @name or a matcher such as `header X-Debug *`: %w", name, err)
 		} else if isToken && p.NextArg() || !isToken && len(set) == 0 {
 			return p.Errf("%s: write one matcher on each line, such as `%s /admin/*` or `%s @name`", name, name, name)
 		}

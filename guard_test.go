@@ -158,3 +158,32 @@ func TestScopeIsStable(t *testing.T) {
 	require.Len(t, alone, 1)
 	assert.Subset(t, first, alone, "a block keeps its scope when its neighbour goes")
 }
+
+func TestSiteDoesNotInheritTheScopeOfItsEqual(t *testing.T) {
+	site := func(ip string) string {
+		return "http://x.test:PORT { bind " + ip + "; " + cacheAll + "respond " + ip + " }; "
+	}
+	c := rig.New(t, rig.NewOrigin(t)).Run(site("127.0.0.2"))
+	second := rig.NewClient(t, fmt.Sprint("http://127.0.0.2:", c.Port))
+	second.Transport.DisableKeepAlives = true
+	second.Get("/", "Host: x.test").Is(200, "127.0.0.2", "stored")
+	require.NoError(t, c.Reload(site("127.0.0.1")+site("127.0.0.2")))
+	c.Get("/", "Host: x.test").Is(200, "127.0.0.1", "stored")
+	second.Get("/", "Host: x.test").Is(200, "127.0.0.2")
+}
+
+func TestOrdinaryRoutesAreNotGuards(t *testing.T) {
+	c := rig.Start(t, `forward_auth /admin/* ORIGIN { uri /auth }; @edge header CF-Ray *; request_header @edge X-Real-IP {header.CF-Connecting-IP}
+		@old vars_regexp {path} ^/old; `+cacheAll+`respond @old gone 410; reverse_proxy ORIGIN { header_up Host {upstream_hostport} }`)
+	c.Get("/", "CF-Ray: 1", "CF-Connecting-IP: a").Is(200, "v1", "stored")
+	c.Get("/", "CF-Ray: 2", "CF-Connecting-IP: b").Is(200, "v1", "hit")
+}
+
+func TestBrowseTemplateAndReplacedHostAreGuards(t *testing.T) {
+	c := rig.Start(t, "root DIR; "+cacheAll+"file_server { browse DIR/list }")
+	c.Write("list", "{{.RemoteIP}}")
+	c.Get("/").Is(200, "127.0.0.1", "detail=guarded")
+	require.NoError(t, c.Reload("request_header Host backend; "+rig.ProxySite("ttl 1m")))
+	c.Get("/").Is(200, "v1", "detail=guarded")
+	assert.Contains(t, c.Log(), "set it with header_up instead")
+}

@@ -167,3 +167,16 @@ func TestJSONConfigWithGlobalDefaults(t *testing.T) {
 	}
 	assert.EqualValues(t, 1e6, c.Stats().Stores[0].MaxBytes)
 }
+
+func TestErrorRoutesAndTheLogGetWhatLaterHandlersLeft(t *testing.T) {
+	c := rig.Start(t, `log; cache { ttl 1m }; handle /quiet { log_skip; respond ok }; handle { root DIR/www; error /gone "It was removed" 410; file_server }
+		handle_errors 404 { rewrite /404.html; file_server }; handle_errors 410 { respond "{err.message}" }`)
+	c.Write("www/404.html", "the site's own page")
+	for _, status := range []string{"stored", "hit"} {
+		c.Get("/quiet").Is(200, "ok", status)
+		c.Get("/absent").Is(404, "the site's own page", status)
+		c.Get("/gone").Is(410, "It was removed", status)
+	}
+	c.AwaitLog(`"uri":"/gone"`)
+	assert.NotContains(t, c.Log(), "/quiet")
+}

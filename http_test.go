@@ -247,3 +247,24 @@ func TestNotModifiedAsAHandlersError(t *testing.T) {
 	c.Get("/").Is(200, "v1")
 	c.Get("/").Is(200, "v1", "fwd-status=304")
 }
+
+func TestWhatA304LeavesOutStands(t *testing.T) {
+	c := rig.Start(t, "root DIR; header Content-Type text/css; cache { ttl 1h; use_stale off }; file_server")
+	c.Write("style", "a {}")
+	c.Get("/style").Has("Content-Type: text/css")
+	c.Purge(`{"all": true, "soft": true}`)
+	c.Get("/style").Is(200, "a {}", "fwd-status=304").Has("Content-Type: text/css")
+
+	require.NoError(t, c.Reload(rig.ProxySite("")))
+	c.Origin.Script(rig.Reply(200, append(arrivedStale("max-age=1"), "Vary: X-Tenant")...), rig.Reply(304, aMinute, "Vary: Accept-Encoding"), rig.Reply(200))
+	c.Get("/", "X-Tenant: a").Is(200, "v1")
+	c.Get("/", "X-Tenant: a").Is(200, "v1", "fwd-status=304")
+	c.Get("/", "X-Tenant: b").Is(200, "v3")
+}
+
+func TestA304AboutAnotherVersionRenewsNothing(t *testing.T) {
+	c := expired(t, "", arrivedStale("max-age=1")...)
+	c.Origin.Script(rig.Reply(304, aMinute, `ETag: "2"`), rig.Reply(200, aMinute))
+	c.Get("/").Is(200, "v3")
+	c.Get("/").Is(200, "v3", "hit")
+}

@@ -167,3 +167,15 @@ func TestPastTheLimitsARequestIsServedUncached(t *testing.T) {
 	c.Origin.Script(rig.Reply(200, "X-Big: "+strings.Repeat("a", 66000)))
 	assert.Len(t, c.Get("/big").Is(200, "v1", "detail=headers-too-large").Header.Get("X-Big"), 66000)
 }
+
+func TestIgnoreQueryKeepsWhatARewriteAdded(t *testing.T) {
+	c := rig.Start(t, "rewrite /index.php?q={path}&{query}; "+rig.ProxySite("ttl 1m; ignore_query *"))
+	c.Get("/about?x=1").Is(200, "v1")
+	assert.Equal(t, "/index.php?q=%2Fabout", c.Origin.Last().RequestURI)
+	c.Get("/about").Is(200, "v1", "hit")
+}
+
+func TestMisspeltKeyExtraStopsTheLoad(t *testing.T) {
+	c := rig.Start(t, "map {host} {zone} { default a }; "+rig.ProxySite("key_extra {zone}"))
+	assert.ErrorContains(t, c.Reload(rig.ProxySite("key_extra {remote_ip}")), "{remote_ip} is not a placeholder")
+}

@@ -148,12 +148,12 @@ func TestReloadsKeepEntriesAndLeaveNothingBehind(t *testing.T) {
 }
 
 func TestClientsThatDoNotReadKeepNoPageOut(t *testing.T) {
-	large := noise(15e6)
-	c := rig.Proxy(t, "ttl 1m; max_size 60MB", rig.Body(200, large, "Content-Length: 15000000"))
-	for _, path := range []string{"/1", "/2"} {
-		open(t, c.Client, path)
-		servers.Until(t, "it has arrived", func() bool { return len(c.Inspect(path).Variants) > 0 })
-	}
+	large, gate := noise(15e6), rig.NewGate()
+	c := rig.Proxy(t, "ttl 1m; max_size 60MB", rig.Flushed(rig.Body(200, large[:10], "Content-Length: 15000000"), gate.Then(rig.More(large[10:]))))
+	open(t, c.Client, "/1")
+	open(t, c.Client, "/2")
+	gate.Open()
+	servers.Until(t, "both have arrived", func() bool { return len(c.Inspect("/1").Variants)+len(c.Inspect("/2").Variants) == 2 })
 	c.Origin.Script(rig.Body(200, noise(900_000)), rig.Body(200, large, "Content-Length: 15000000"))
 	c.Get("/page").Is(200, "")
 	c.Get("/page").Is(200, "", "hit")

@@ -141,9 +141,36 @@ func TestNeverShared(t *testing.T) {
 	}
 }
 
-func TestPrivateSetBeforeTheCacheCounts(t *testing.T) {
-	c := rig.Start(t, "header /me Cache-Control private; "+rig.ProxySite("ttl 1m"))
-	c.Get("/me").Is(200, "v1", "detail=private")
+func TestWhatIsSaidOutsideTheResponseCounts(t *testing.T) {
+	c := rig.Start(t, `header /a Cache-Control private; header /b >Cache-Control private; header /browsers >Cache-Control no-store
+		header /c Vary X-Team; header /d >Vary X-Team; rewrite /index.php; `+rig.ProxySite("ttl 1m"), rig.Echo("X-Team"))
+	for path, status := range map[string]string{"/a": "detail=private", "/b": "detail=private", "/c": "stored", "/d": "stored"} {
+		c.Get(path, "X-Team: a").Is(200, "<a>", status)
+		c.Get(path, "X-Team: b").Is(200, "<b>", status)
+	}
+	c.Get("/browsers").Is(200, "", "stored").Has("Cache-Control: no-store")
+
+	require.NoError(t, c.Reload("cache { ttl 1m }; reverse_proxy ORIGIN { handle_response { root DIR; rewrite /file; file_server } }"))
+	c.Write("file", "download")
+	c.Origin.Script(rig.Reply(200, private), rig.Reply(200))
+	c.Get("/private").Is(200, "download", "detail=private")
+	c.Get("/public").Is(200, "download", "stored")
+}
+
+func TestClientCannotPoisonAVariantThroughConnection(t *testing.T) {
+	c := rig.Proxy(t, "ttl 1m", rig.Echo("X-Team", "Vary: X-Team"))
+	c.Get("/", "X-Team: a", "Connection: X-Team")
+	c.Get("/", "X-Team: a").Is(200, "<a>")
+}
+
+func TestForwardedFieldsAreKeyedAsTheOriginSeesThem(t *testing.T) {
+	c := rig.New(t, rig.NewOrigin(t))
+	c.Global = "servers { trusted_proxies static 127.0.0.2/32 }"
+	c.Origin.Script(rig.Echo("X-Forwarded-Proto X-Forwarded-Host"))
+	c.Run("cache { ttl 1m }; reverse_proxy ORIGIN { header_up X-Forwarded-Host {header.X-Site} }")
+	c.Get("/", "X-Forwarded-Proto: https", "X-Site: a").Is(200, "<http|a>")
+	c.From("127.0.0.2").Get("/", "X-Forwarded-Proto: https", "X-Site: a").Is(200, "<https|a>")
+	c.Get("/", "X-Forwarded-Proto: https", "X-Site: b").Is(200, "<http|b>", "stored")
 }
 
 func TestWaitersAreCheckedAgainstVary(t *testing.T) {

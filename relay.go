@@ -138,7 +138,7 @@ func (h *Handler) direct(q *request, marker *store.Entry) error {
 			d.copied.Close(errUnwanted)
 		}
 	}()
-	d.send()
+	d.send(q.r)
 	d.onHead = d.takeHead
 	err := d.serve(q)
 	if d.onBody != nil && (err == nil || d.verdict.err != nil) {
@@ -203,7 +203,7 @@ func (d *directTrip) finish() {
 	}
 	switch {
 	case whole:
-		d.commit(v, d.complete(v, body, d.q.repl, false), func() {})
+		d.commit(v, d.complete(v, body, false), func() {})
 	case d.size > d.h.settings.MaxObjectSize:
 		v.reason = outcome.TooLarge
 		d.renewMarker()

@@ -71,7 +71,7 @@ func (h *Handler) identify(q *request) outcome.Reason {
 	if h.plan.BeforeCache {
 		caddyhttp.SetVar(r.Context(), decidedVar, true)
 	}
-	q.visitor.Credentialed = q.visitor.Credentialed || h.plan.Authenticated(r, q.repl)
+	q.visitor.Credentialed = q.visitor.Credentialed || h.plan.Authenticated(r, q.asSent, q.repl)
 	if h.settings.HonorClient {
 		q.client = new(rules.ParseRequest(r.Header))
 	}
@@ -102,7 +102,7 @@ func (q *request) matches(m *routes.Matchers) bool {
 	if _, matched, err := m.Match(q.r); matched || err != nil {
 		return true
 	}
-	sent := detach.AsSent(q.r)
+	sent := q.asSent()
 	if sent == q.r {
 		return false
 	}
@@ -123,6 +123,8 @@ func (q *request) completeKey() {
 		q.key.Site = &q.h.tls
 	}
 }
+
+func (q *request) asSent() *http.Request { return detach.AsSent(q.r) }
 
 // url is the URL that the client asked for.
 func (q *request) url() *url.URL {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/cork"
+	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/internal/spool"
@@ -80,7 +81,7 @@ func (h *Handler) sendEntry(q *request, e *store.Entry, rp *reply) error {
 	body, held := e.Body(rp.coding)
 	if !held {
 		var err error
-		if body, err = e.Recode(rp.coding); err != nil {
+		if body, err = e.Recode(rp.coding, h.memory.Full()); err != nil {
 			h.memory.Delete(e)
 			return caddyhttp.Error(http.StatusBadGateway, err)
 		}
@@ -101,11 +102,15 @@ func (h *Handler) send(q *request, rp *reply) error {
 		rp.applyConditions(q)
 	}
 	rp.writeHeader(q.w.Header(), !h.plan.HeaderIsEdited)
+	var cause error
+	if rp.meta.Sequel != "" {
+		cause = detach.ReplaySequel(q.r, rp.meta.Sequel)
+	}
 	switch {
 	case rp.meta.HandlerError && rp.err != nil:
 		return rp.err
 	case rp.meta.HandlerError:
-		return caddyhttp.HandlerError{StatusCode: rp.status, Err: errors.New(http.StatusText(rp.status))}
+		return caddyhttp.Error(rp.status, cause)
 	case rp.ranges != "":
 		rp.serveRanges(q.w)
 		return nil

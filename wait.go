@@ -251,7 +251,7 @@ func (w *waiter) takeAnswer(f *fetch, whole bool, out outcome.Outcome) (decision
 	switch {
 	case !whole || a.entry == nil && a.body == nil:
 		h.announce(q, &rp.outcome)
-		if errors.Is(a.err, detach.ErrAborted) {
+		if _ = detach.ReplaySequel(q.r, a.meta.Sequel); errors.Is(a.err, detach.ErrAborted) {
 			panic(http.ErrAbortHandler)
 		} else if a.err != nil {
 			return take, a.err

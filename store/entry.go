@@ -40,6 +40,7 @@ type Meta struct {
 	Vary         string
 	VariantLabel string // the variant for people to read, without credentials
 	Tags         string // separated by spaces
+	Sequel       string // what later handlers left for the log and for error routes
 	Length       int64  // of the decoded body
 	Began        time.Time
 	Position     Position
@@ -60,6 +61,7 @@ type Entry struct {
 	staleRead atomic.Int64 // how long after expiry it was last read
 	failure   atomic.Pointer[Failure]
 	recoding  sync.Mutex
+	asked     [coding.Count]bool
 }
 
 // Failure is the last failed attempt to refresh an entry.
@@ -152,8 +154,9 @@ func (e *Entry) Held() (coding.Coding, []byte) {
 }
 
 // Recode returns the body in a coding, and holds it from then on. However many
-// ask at once, it is made once.
-func (e *Entry) Recode(c coding.Coding) ([]byte, error) {
+// ask at once, it is made once. If thrifty, it is held only from the second
+// request: one crawler should not double the size of every page.
+func (e *Entry) Recode(c coding.Coding, thrifty bool) ([]byte, error) {
 	e.recoding.Lock()
 	defer e.recoding.Unlock()
 	if body, ok := e.Body(c); ok {
@@ -168,7 +171,10 @@ func (e *Entry) Recode(c coding.Coding) ([]byte, error) {
 		}
 	}
 	body := coding.Encode(c, plain)
-	e.bodies[c].Store(&body)
+	if !thrifty || e.asked[c] {
+		e.bodies[c].Store(&body)
+	}
+	e.asked[c] = true
 	return body, nil
 }
 
@@ -178,7 +184,7 @@ const entryOverhead = 416
 // Weight is the bytes of memory that the entry holds.
 func (e *Entry) Weight() int {
 	weight := entryOverhead + len(e.Header) + len(e.Key.ID) + len(e.Key.Host) + len(e.Key.URI) +
-		len(e.Vary) + len(e.VariantLabel) + len(e.Tags)
+		len(e.Vary) + len(e.VariantLabel) + len(e.Tags) + len(e.Sequel)
 	for c := range coding.Count {
 		if body, ok := e.Body(c); ok {
 			weight += 24 + cap(body)

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"pgregory.net/rapid"
+
+	"github.com/breakwater-cache/breakwater/internal/coding"
 )
 
 func FuzzHeaderChangesReplay(f *testing.F) {
@@ -71,4 +73,13 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1") // the command line may give another
 	_ = flag.Set("rapid.checks", "2000")
 	m.Run()
+}
+
+func TestThriftyEntryHoldsACodingFromItsSecondRequest(t *testing.T) {
+	e := NewEntry(Meta{Length: 4}, coding.Identity, []byte("text"))
+	for _, want := range []bool{false, true} {
+		_, err := e.Recode(coding.Gzip, true)
+		_, held := e.Body(coding.Gzip)
+		assert.Equal(t, want, held, err)
+	}
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/names"
@@ -199,6 +201,8 @@ func (o *Options) lifetimes(c *checker) map[int]time.Duration {
 			for i := range 100 {
 				classes[n*100+i] = c.period("ttl", value, 0)
 			}
+		case !isClass && n >= 200 && rules.NeverStored(n):
+			c.failf("ttl", "a %d is never stored; leave it out", n)
 		case !isClass && n >= 200 && n <= 599:
 			exact[n] = c.period("ttl", value, 0)
 		default:
@@ -267,6 +271,15 @@ func (o *Options) keyRules(c *checker) keys.Rules {
 	if slices.Contains(ignoreQuery, "tracking") {
 		others := slices.DeleteFunc(slices.Clone(ignoreQuery), func(name string) bool { return name == "tracking" })
 		ignoreQuery = slices.Concat(TrackingParameters, others)
+	}
+	for option, list := range map[string][]string{
+		"key_headers": o.KeyHeaders, "key_cookies": o.KeyCookies, "ignore_cookies": o.IgnoreCookies, "bypass_cookies": o.BypassCookies, "ignore_query": o.IgnoreQuery,
+	} {
+		for _, name := range list {
+			if strings.ContainsAny(name, ",;={}") || option == "key_headers" && !httpguts.ValidHeaderFieldName(name) {
+				c.failf(option, "%q is not a name; write names alone, separated by spaces", name)
+			}
+		}
 	}
 	for _, extra := range o.KeyExtra {
 		c.placeholder("key_extra", extra)

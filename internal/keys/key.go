@@ -66,7 +66,7 @@ func (b *Builder) ID(r *http.Request, sent Sent, v *Visitor, repl *caddy.Replace
 	v.Unkeyed = v.Unkeyed || uri != sent.RequestURI || host != r.Host
 	id = appendPart(id, 'u', host, uri)
 	if *r.URL != *sent.URL {
-		query := b.Query(r.URL.RawQuery)
+		query := b.rewrittenQuery(r.URL.RawQuery, sent.URL.RawQuery)
 		v.Unkeyed = v.Unkeyed || query != r.URL.RawQuery
 		id = appendPart(id, 'r', r.URL.EscapedPath(), query)
 	}
@@ -74,7 +74,11 @@ func (b *Builder) ID(r *http.Request, sent Sent, v *Visitor, repl *caddy.Replace
 		id = appendPart(id, 'x', "", refusal)
 	}
 	id = b.appendRouteState(id, r, repl)
-	id = b.appendHeaders(id, r.Header, v.forwarded)
+	if v.forwarded { // Caddy passes some of these on only from a trusted proxy
+		id = append(id, 't', flag(caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey) == true))
+		id = appendFields(id, r.Header, forwardedFields)
+	}
+	id = b.appendHeaders(id, r.Header)
 	if !b.Cookies.Empty() {
 		id = b.appendCookies(id, r.Header["Cookie"])
 	}
@@ -116,11 +120,8 @@ func (b *Builder) appendRouteState(id []byte, r *http.Request, repl *caddy.Repla
 	return id
 }
 
-func (b *Builder) appendHeaders(id []byte, header http.Header, forwarded bool) []byte {
+func (b *Builder) appendHeaders(id []byte, header http.Header) []byte {
 	id = appendFields(id, header, b.headers)
-	if forwarded {
-		id = appendFields(id, header, forwardedFields)
-	}
 	if b.headerPatterns.Empty() {
 		return id
 	}
@@ -175,11 +176,23 @@ func pairName(pair string) string {
 }
 
 // Query returns a raw query as keys and shared fetches have it.
-func (k *Rules) Query(raw string) string {
+func (k *Rules) Query(raw string) string { return k.rewrittenQuery(raw, raw) }
+
+// rewrittenQuery is Query that keeps the parameters that a rewrite has added.
+func (k *Rules) rewrittenQuery(raw, sent string) string {
 	if raw == "" || k.IgnoreQuery.Empty() && !k.SortQuery {
 		return raw
 	}
-	pairs := slices.DeleteFunc(strings.Split(raw, "&"), func(pair string) bool { return k.IgnoreQuery.Has(pairName(pair)) })
+	var visitors map[string]bool
+	if raw != sent {
+		visitors = map[string]bool{"": true}
+		for pair := range strings.SplitSeq(sent, "&") {
+			visitors[pair] = true
+		}
+	}
+	pairs := slices.DeleteFunc(strings.Split(raw, "&"), func(pair string) bool {
+		return k.IgnoreQuery.Has(pairName(pair)) && (visitors == nil || visitors[pair])
+	})
 	if k.SortQuery {
 		sortByName(pairs)
 	}
@@ -204,10 +217,10 @@ func (k *Rules) Share(r, sent *http.Request) {
 	for _, request := range []*http.Request{r, sent} {
 		request.Method = http.MethodGet
 		request.RequestURI = k.uri(request.RequestURI)
-		request.URL.RawQuery = k.Query(request.URL.RawQuery)
+		request.URL.RawQuery = k.rewrittenQuery(request.URL.RawQuery, sent.URL.RawQuery)
 	}
 	r.Host = strings.ToLower(r.Host)
-	for _, fields := range [][]string{overrideFields, rules.ConditionalFields, {"Upgrade", "Cache-Control", "Pragma"}} {
+	for _, fields := range [][]string{overrideFields, rules.ConditionalFields, {"Connection", "Upgrade", "Cache-Control", "Pragma"}} {
 		for _, name := range fields {
 			delete(r.Header, name)
 		}

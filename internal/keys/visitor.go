@@ -47,10 +47,12 @@ func (k *Rules) Scan(r *http.Request) Visitor {
 	v := Visitor{Credentialed: r.TLS != nil && len(r.TLS.PeerCertificates) > 0}
 	for name, values := range r.Header {
 		switch name {
-		case "User-Agent", "Accept", "Accept-Language", "Referer", "Connection", "Priority", "Cache-Control",
+		case "User-Agent", "Accept", "Accept-Language", "Referer", "Priority", "Cache-Control",
 			"Upgrade-Insecure-Requests", "X-Forwarded-For":
 		case "Accept-Encoding":
 			v.AcceptEncoding = values
+		case "Connection": // a proxy drops the fields that it names
+			v.Unkeyed = v.Unkeyed || len(values) != 1 || !strings.EqualFold(values[0], "keep-alive") && !strings.EqualFold(values[0], "close")
 		case "Cookie":
 			k.scanCookies(&v, values)
 		case "Upgrade":
@@ -84,13 +86,13 @@ func IsCredentialField(name string) bool {
 	case "Remote-User", "Remote-Email", "Remote-Name", "Remote-Groups", "X-Remote-User",
 		"X-Forwarded-User", "X-Forwarded-Email", "X-Forwarded-Groups", "X-Forwarded-Preferred-Username",
 		"X-Forwarded-Client-Cert", "X-Client-Cert", "X-Ssl-Client-Cert", "Client-Cert",
-		"Tailscale-User-Login", "X-Ms-Client-Principal", "X-Wp-Nonce", "X-Access-Key", "Ocp-Apim-Subscription-Key":
+		"Tailscale-User-Login", "X-Ms-Client-Principal", "X-Wp-Nonce", "X-Access-Key", "X-Functions-Key", "X-Rapidapi-Key", "Ocp-Apim-Subscription-Key":
 		return true
 	}
 	for word := range strings.SplitSeq(name, "-") {
 		switch word {
 		case "Authorization", "Auth", "Authentication", "Authenticated", "Authentik", "Webauth", "Oidc", "Jwt",
-			"Token", "Apikey", "Apitoken", "Secret", "Password", "Session", "Sessionid":
+			"Token", "Apikey", "Apitoken", "Authtoken", "Accesstoken", "Secret", "Password", "Session", "Sessionid":
 			return true
 		}
 	}

@@ -28,16 +28,22 @@ const (
 var placeholderPattern = regexp.MustCompile(`\{([A-Za-z_][\w.\-/,]*)\}`)
 
 // readsOf returns what the placeholders in a module's configuration read.
-func (w *walker) readsOf(config any) access {
-	text, err := json.Marshal(config)
-	if err != nil {
-		return everything | visitor
-	}
-	var reads access
-	for _, match := range placeholderPattern.FindAllSubmatch(text, -1) {
-		reads |= w.placeholder(string(match[1]))
+func (w *walker) readsOf(config any) (reads access) {
+	for _, name := range placeholdersIn(config) {
+		reads |= w.placeholder(name)
 	}
 	return reads
+}
+
+func placeholdersIn(config any) (names []string) {
+	text, err := json.Marshal(config)
+	if err != nil {
+		return []string{"not.known"}
+	}
+	for _, match := range placeholderPattern.FindAllSubmatch(text, -1) {
+		names = append(names, string(match[1]))
+	}
+	return names
 }
 
 // placeholders lists, by prefix, those that do not depend on the visitor. The
@@ -62,6 +68,7 @@ var placeholders = []struct {
 	{"http.request.uuid", requestID},
 	{"http.vars.trace_id", requestID},
 	{"http.vars.span_id", requestID},
+	{"http.reverse_proxy.upstream", vars},
 	{"http.error", vars},
 	{"http.intercept.", vars},
 

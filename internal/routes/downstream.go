@@ -167,6 +167,7 @@ func (w *walker) objection(handler caddyhttp.MiddlewareHandler) string {
 	case *caddyhttp.VarsMiddleware:
 		for variable, value := range *h {
 			w.known["http.vars."+variable] |= vars | w.readsOf(value)
+			w.plan.LaterVars = append(w.plan.LaterVars, variable)
 		}
 		return w.objectTo(h, visitorRequest)
 	case *maphandler.Handler:
@@ -181,8 +182,15 @@ func (w *walker) objection(handler caddyhttp.MiddlewareHandler) string {
 			w.keyResponseField(field)
 		}
 		return w.objectTo(h, visitorOutput)
-	case *caddyhttp.StaticError, *fileserver.FileServer:
+	case *caddyhttp.StaticError:
 		return w.objectTo(h, visitorOutput)
+	case *fileserver.FileServer:
+		if h.Browse == nil || h.Browse.TemplateFile == "" || w.Trusted.Has("templates") {
+			return w.objectTo(h, visitorOutput)
+		}
+		name = "templates"
+	case *intercept.Intercept:
+		w.plan.Replaced = append(w.plan.Replaced, "http.intercept.header.Cache-Control")
 	}
 	switch {
 	case harmless[name] || w.Trusted.Has(name) || w.Trusted.Has(caddy.GetModuleID(handler)):
@@ -227,12 +235,20 @@ func (w *walker) mayPassOn(name string, value any) bool {
 	if reads&(visitor|requestID) != 0 {
 		w.plan.AddedHeaders = append(w.plan.AddedHeaders, http.CanonicalHeaderKey(name))
 	}
+	if lower := strings.ToLower(name); lower == "x-forwarded-host" || lower == "x-forwarded-proto" || lower == "x-forwarded-port" {
+		// These change the URL that the origin believes it was asked for.
+		shared := func(placeholder string) bool { return w.placeholder(placeholder)&visitor == 0 }
+		w.plan.KeyPlaceholders = append(w.plan.KeyPlaceholders, slices.DeleteFunc(placeholdersIn(value), shared)...)
+	}
 	return w.readsOf(name)&visitor == 0 && (reads&visitor == 0 || isForwardingField(name))
 }
 
 func (w *walker) proxyObjection(proxy *reverseproxy.Handler) string {
 	if w.admitsOnward(proxy) {
 		return "it asks another server whether to let the visitor in"
+	}
+	if len(proxy.HandleResponse) > 0 {
+		w.plan.Replaced = append(w.plan.Replaced, "http.reverse_proxy.header.Cache-Control")
 	}
 	var addresses []string
 	for _, u := range proxy.Upstreams {

@@ -91,6 +91,10 @@ func (w *walker) matcher(module any) matcher {
 		for variable := range *typed {
 			reads |= w.variable(variable)
 		}
+	case *caddyhttp.MatchVarsRE:
+		for variable := range *typed {
+			reads |= w.variable(variable)
+		}
 	case *caddyhttp.MatchExpression:
 		reads = expressionReads(typed.Expr)
 		m.captures = strings.Contains(typed.Expr, "_regexp") || strings.Contains(typed.Expr, "file(")

@@ -1,8 +1,10 @@
 package routes
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	maphandler "github.com/caddyserver/caddy/v2/modules/caddyhttp/map"
@@ -34,13 +36,20 @@ type Plan struct {
 	// AddedHeaders are request fields that later routes fill in per visitor.
 	AddedHeaders []string
 
+	// LaterVars are the variables that later routes set.
+	LaterVars []string
+	// Replaced are placeholders for the Cache-Control of a response that a later route replaces.
+	Replaced []string
+
 	SplitsHead     bool // later routes tell HEAD from GET
 	BodyIsRead     bool // an earlier handler needs the body uncompressed
 	HeaderIsEdited bool // an earlier handler may edit the response's header values in place
 	AfterCache     bool // another cache handler comes earlier
 	BeforeCache    bool // another cache handler comes later
 	authenticates  bool
-	forwardAuths   []forwardAuth
+	forwardAuths   []*reach
+	deferred       []deferredHeader
+	unplaced       bool
 	fastCGI        bool
 	httpUpstreams  []string
 
@@ -76,30 +85,44 @@ func (p Place) Plan(options Options) *Plan {
 		known:   map[string]access{"http.vars.root": vars, "http.vars.fs": vars},
 	}
 	w.readUpstream(p.frames)
+	if w.replacesHost {
+		return Unplaced("an earlier route replaces Host, which keys and purges need; set it with header_up instead")
+	}
 	w.readDownstream(p.frames)
-	for _, list := range []*[]string{&w.plan.KeyVars, &w.plan.KeyHeaders, &w.plan.KeyPlaceholders, &w.plan.KeyGroups} {
+	for _, list := range []*[]string{&w.plan.KeyVars, &w.plan.KeyHeaders, &w.plan.KeyPlaceholders, &w.plan.KeyGroups, &w.plan.LaterVars} {
 		slices.Sort(*list)
 		*list = slices.Compact(*list)
 	}
 	return w.plan
 }
 
+// CheckPlaceholders finds one in text that nothing before the cache can have
+// set. Only map makes names without a dot.
+func (p *Plan) CheckPlaceholders(text string) error {
+	for _, match := range placeholderPattern.FindAllStringSubmatch(text, -1) {
+		if name := match[1]; !strings.Contains(name, ".") && !slices.Contains(p.KeyPlaceholders, name) && !p.unplaced {
+			return fmt.Errorf("{%s} is not a placeholder, nor the output of a map before the cache; check its spelling", name)
+		}
+	}
+	return nil
+}
+
 // Unplaced is the plan of a handler whose surroundings cannot be known. Every
 // request meets its guard.
 func Unplaced(why string) *Plan {
-	return &Plan{Guards: []Guard{{everyRequest, why}}, later: []route{{steps: []step{{guard: true}}}}}
+	return &Plan{unplaced: true, Guards: []Guard{{everyRequest, why}}, later: []route{{steps: []step{{guard: true}}}}}
 }
 
 // Authenticated reports whether an earlier route has, or could have,
 // established who the visitor is.
-func (p *Plan) Authenticated(r *http.Request, repl *caddy.Replacer) bool {
+func (p *Plan) Authenticated(r *http.Request, sent func() *http.Request, repl *caddy.Replacer) bool {
 	if p.authenticates {
 		if id, _ := repl.Get("http.auth.user.id"); id != nil {
 			return true
 		}
 	}
 	for i := range p.forwardAuths {
-		if p.forwardAuths[i].couldHaveRun(r) {
+		if p.forwardAuths[i].could(r, sent) {
 			return true
 		}
 	}

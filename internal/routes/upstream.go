@@ -19,22 +19,10 @@ type upstream struct {
 	// forked is set once visitors can differ in something that later matchers
 	// see. From there on, any matcher can tell them apart.
 	forked         bool
+	rewritten      bool // the URL may have been
+	replacesHost   bool
+	reaches        []*reach
 	responseFields []string // set differently for different visitors
-}
-
-// forwardAuth is an earlier forward_auth and the conditions for reaching it.
-type forwardAuth struct {
-	conditions []condition
-	changed    access // since they were evaluated
-}
-
-func (f *forwardAuth) couldHaveRun(r *http.Request) bool {
-	for i := range f.conditions {
-		if f.conditions[i].holds(r, f.changed) == no {
-			return false
-		}
-	}
-	return true
 }
 
 // branch is the way to an earlier handler.
@@ -42,6 +30,7 @@ type branch struct {
 	conditions []condition
 	byVisitor  bool   // only some of the visitors with one key take it
 	changed    access // by handlers on it
+	rewritten  bool   // before one of its conditions
 }
 
 func (w *walker) readUpstream(frames []frame) {
@@ -70,6 +59,7 @@ func (w *walker) earlierRoutes(list caddyhttp.RouteList, outer *branch) {
 			conditions: append(slices.Clip(outer.conditions), c),
 			byVisitor:  outer.byVisitor || c.visitor || w.splitsHead || w.forked && (len(c.sets) > 0 || r.Group != ""),
 			changed:    outer.changed,
+			rewritten:  outer.rewritten || w.rewritten && len(c.sets) > 0,
 		}
 		if r.Group != "" {
 			w.used = append(w.used, r.Group)
@@ -90,10 +80,16 @@ func (w *walker) earlierHandlers(list []caddyhttp.MiddlewareHandler, b *branch) 
 		writes := writesOf(handler)
 		b.changed |= writes
 		w.forked = w.forked || b.byVisitor && writes != 0
-		for i := range w.plan.forwardAuths {
-			w.plan.forwardAuths[i].changed |= writes
+		w.rewritten = w.rewritten || writes&(path|query|method) != 0
+		for _, r := range w.reaches {
+			r.changed |= writes
 		}
 	}
+}
+
+func (w *walker) reachOf(b *branch) *reach {
+	w.reaches = append(w.reaches, &reach{b.conditions, b.changed, !b.rewritten})
+	return w.reaches[len(w.reaches)-1]
 }
 
 func (w *walker) earlierHandler(handler caddyhttp.MiddlewareHandler, b *branch) {
@@ -113,7 +109,7 @@ func (w *walker) earlierHandler(handler caddyhttp.MiddlewareHandler, b *branch) 
 		}
 	case *reverseproxy.Handler:
 		if w.admitsOnward(h) {
-			w.plan.forwardAuths = append(w.plan.forwardAuths, forwardAuth{b.conditions, b.changed})
+			w.plan.forwardAuths = append(w.plan.forwardAuths, w.reachOf(b))
 		}
 	default:
 		switch name := caddy.GetModuleName(handler); {
@@ -166,14 +162,23 @@ func (w *walker) earlierVars(values caddyhttp.VarsMiddleware, b *branch) {
 
 func (w *walker) earlierHeaders(h *headers.Handler, b *branch) {
 	for name, value := range fieldOperations(h.Request) {
-		if b.byVisitor || w.readsOf(value)&visitor != 0 && !isForwardingField(name) {
+		w.replacesHost = w.replacesHost || strings.EqualFold(name, "Host")
+		reads := w.readsOf(value)
+		onlyForwards := isForwardingField(name) && reads&(visitor|requestID) != 0
+		if !onlyForwards && (b.byVisitor || reads&visitor != 0) {
 			w.plan.KeyHeaders = append(w.plan.KeyHeaders, name)
 		}
 	}
 	if h.Response != nil && h.Response.HeaderOps != nil && len(h.Response.Replace) > 0 {
 		w.plan.HeaderIsEdited = true
 	}
-	if h.Response == nil || h.Response.Deferred || h.Response.Require != nil {
+	if h.Response == nil || h.Response.HeaderOps == nil {
+		return
+	}
+	if h.Response.Deferred || h.Response.Require != nil {
+		if fields := fieldOperations(h.Response.HeaderOps); fields["Cache-Control"] != nil || fields["Vary"] != nil {
+			w.plan.deferred = append(w.plan.deferred, deferredHeader{w.reachOf(b), h.Response})
+		}
 		return
 	}
 	for name, value := range fieldOperations(h.Response.HeaderOps) {

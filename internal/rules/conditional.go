@@ -109,16 +109,16 @@ var codingNames = []string{"gzip", "br", "zstd", "identity"}
 // ours, or the "-gzip" that Caddy's encode and other servers add and remove.
 func tagCore(tag string) string {
 	core := strings.TrimSuffix(strings.TrimPrefix(tag, "W/"), `"`)
-	return trimCoding(trimCoding(core, '+'), '-')
+	if i := strings.LastIndexByte(core, '+'); i >= 0 && slices.Contains(codingNames, core[i+1:]) {
+		core = core[:i]
+	}
+	return strings.TrimSuffix(strings.TrimSuffix(core, "-gzip"), "-zstd")
 }
 
-func trimCoding(core string, separator byte) string {
-	for _, name := range codingNames {
-		if rest, ok := strings.CutSuffix(core, name); ok && rest != "" && rest[len(rest)-1] == separator {
-			return rest[:len(rest)-1]
-		}
-	}
-	return core
+// Confirms reports whether a 304 with this entity tag, if any, is about the
+// stored response (RFC 9111 section 4.3.4).
+func Confirms(etag, stored string) bool {
+	return etag == "" || stored == "" || tagCore(etag) == tagCore(stored)
 }
 
 // TagForCoding is the entity tag of a body that the cache has re-encoded.

@@ -54,10 +54,10 @@ func HasValidator(header http.Header) bool {
 }
 
 // Updates reports whether a field of a 304 replaces the stored one (RFC 9111
-// section 3.2). Those that the stored bytes depend on do not.
+// section 3.2). Those that the stored bytes depend on do not, and Vary can only grow.
 func Updates(name string) bool {
 	switch name {
-	case "Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Content-Digest", "Etag":
+	case "Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Content-Digest", "Etag", "Vary":
 		return false
 	}
 	return true

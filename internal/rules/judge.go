@@ -175,7 +175,7 @@ func (p *Policy) objection(x Exchange, d *Directives, f *Freshness) outcome.Reas
 		return outcome.Vary
 	case len(x.Header["Trailer"]) > 0:
 		return outcome.Trailers
-	case neverStored(x.Status) || d.MustUnderstand && !understood:
+	case NeverStored(x.Status) || d.MustUnderstand && !understood:
 		return outcome.StatusCode
 	case f.Source == NoSource:
 		return outcome.NoLifetime
@@ -237,9 +237,9 @@ func IsOriginError(status int) bool {
 	return status >= 500 || status == http.StatusTooManyRequests
 }
 
-// neverStored lists answers to one request's range or condition, and those
+// NeverStored is true of answers to one request's range or condition, and those
 // that RFC 6585 forbids storing.
-func neverStored(status int) bool {
+func NeverStored(status int) bool {
 	switch status {
 	case 206, 304, 412, 416, 428, 429, 431, 511:
 		return true

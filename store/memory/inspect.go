@@ -31,6 +31,9 @@ func (s *Store) Usage() Usage {
 	}
 }
 
+// Full reports whether a new page would push out another.
+func (s *Store) Full() bool { return int64(s.pages.WeightedSize()) > pageBudget(s.maxSize)/20*19 }
+
 // Entries returns what is held for a URL, without counting as a read.
 func (s *Store) Entries(host, uri string) []*store.Entry {
 	var entries []*store.Entry

@@ -41,16 +41,19 @@ type slot struct {
 	previous, next *slot // of the same URL; the index owns them
 }
 
-// slotOverhead is the slot, otter's node, and their places in the two tables.
-const slotOverhead = 256
+// slotOverhead is the slot, otter's node and sketch, and their places in two
+// tables that grow by doubling.
+const slotOverhead = 384
 
 // New returns a store that holds at most maxSize bytes.
 func New(maxSize int64) *Store {
 	s := &Store{maxSize: maxSize, urls: newURLIndex(), log: store.NewLog(0)}
-	s.pages = s.newCache(maxSize - maxSize/10)
-	s.negatives = s.newCache(maxSize / 10)
+	s.pages = s.newCache(pageBudget(maxSize))
+	s.negatives = s.newCache(maxSize - pageBudget(maxSize))
 	return s
 }
+
+func pageBudget(maxSize int64) int64 { return maxSize - maxSize/10 }
 
 func (s *Store) newCache(size int64) *otter.Cache[string, *slot] {
 	return otter.Must(&otter.Options[string, *slot]{

@@ -58,7 +58,7 @@ func TestAddedEncodingIsWeighed(t *testing.T) {
 	require.NoError(t, s.Put(e))
 	s.pages.CleanUp()
 	before := s.Usage().Bytes
-	_, err := e.Recode(coding.Gzip)
+	_, err := e.Recode(coding.Gzip, false)
 	require.NoError(t, err)
 	s.Reweigh(e)
 	s.pages.CleanUp()

@@ -42,7 +42,7 @@ func numbers(m *store.Meta) []*int64 {
 }
 
 func texts(m *store.Meta, reason *string) []*string {
-	return []*string{reason, &m.Vary, &m.VariantLabel, &m.Tags, (*string)(&m.Header)}
+	return []*string{reason, &m.Vary, &m.VariantLabel, &m.Tags, &m.Sequel, (*string)(&m.Header)}
 }
 
 // encode leaves out the key, which the reader knows, and the times, which are

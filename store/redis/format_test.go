@@ -24,7 +24,7 @@ var writeGolden = flag.Bool("write-golden", false, "write the golden files of a 
 var goldenMeta = store.Meta{
 	ID: 0x0102030405060708, Position: store.Position{Epoch: 77, Seq: 5}, Status: 203, Compressible: true,
 	Header: store.DiffHeader(http.Header{"Server": {"Caddy"}}, http.Header{"Etag": {`"1"`}, "Link": {"a", "b"}}),
-	Vary:   "Accept", Variant: store.Variant{1, 2, 3}, VariantLabel: "Accept absent", Tags: "a b",
+	Vary:   "Accept", Variant: store.Variant{1, 2, 3}, VariantLabel: "Accept absent", Tags: "a b", Sequel: `{"vars":{"log_skip":true}}`,
 	Lead: time.Second, Keep: time.Hour, Inactive: 2 * time.Hour,
 	Freshness: rules.Freshness{
 		Remaining: time.Minute, Age: 3 * time.Second, WhileRevalidate: 4 * time.Second, IfError: 5 * time.Second,

@@ -76,7 +76,7 @@ func Read(t testing.TB, s store.Store, uri, value string) string {
 	} else if e.Kind == store.Marker {
 		return "marker"
 	}
-	body, err := e.Recode(coding.Identity)
+	body, err := e.Recode(coding.Identity, false)
 	require.NoError(t, err)
 	if e.Remaining(time.Now()) <= 0 {
 		return "stale " + string(body)

@@ -107,7 +107,7 @@ func Port() int {
 	}
 }
 
-// Listeners counts the sockets that listen on a loopback port. It is 0 where the
+// Listeners counts the sockets that listen on a port of 127.0.0.1. It is 0 where the
 // system does not say.
 func Listeners(port int) (n int) {
 	table, err := os.Open("/proc/net/tcp")
@@ -121,7 +121,7 @@ func Listeners(port int) (n int) {
 		columns := strings.Fields(rows.Text())
 		if columns[3] != listening { // those come first
 			break
-		} else if strings.HasSuffix(columns[1], fmt.Sprintf(":%04X", port)) {
+		} else if columns[1] == fmt.Sprintf("0100007F:%04X", port) {
 			n++
 		}
 	}

@@ -1,0 +1,91 @@
+package breakwater_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/rig"
+)
+
+// manual returns the text of each page by its path.
+func manual(t *testing.T) map[string]string {
+	top, _ := filepath.Glob("*.md")
+	docs, _ := filepath.Glob("docs/*.md")
+	pages := map[string]string{}
+	for _, path := range append(top, docs...) {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		pages[filepath.ToSlash(path)] = strings.ReplaceAll(string(text), "\r\n", "\n")
+	}
+	return pages
+}
+
+func TestEveryCaddyfileInTheDocsIsValid(t *testing.T) {
+	t.Setenv("REDIS_URL", "redis://localhost")
+	t.Setenv("PURGE_TOKEN", "secret")
+	example, err := os.ReadFile("Caddyfile.example")
+	require.NoError(t, err)
+	caddyfiles := []string{string(example)}
+	for _, text := range manual(t) {
+		for _, block := range regexp.MustCompile("(?s)```caddyfile\n(.*?)```").FindAllStringSubmatch(text, -1) {
+			caddyfiles = append(caddyfiles, block[1])
+		}
+	}
+	require.Greater(t, len(caddyfiles), 15)
+	for _, caddyfile := range caddyfiles {
+		if strings.HasPrefix(caddyfile, "cache {") {
+			caddyfile = "example.com {\n" + caddyfile + "}"
+		}
+		adapted, err := rig.Adapt(caddyfile)
+		require.NoError(t, err, caddyfile)
+		assert.NoError(t, validate(adapted), caddyfile)
+	}
+}
+
+func TestEveryOptionIsDocumentedOnce(t *testing.T) {
+	pages := manual(t)
+	for block, page := range map[string]string{"%s": "configuration", "bloom { %s }": "penetration", "purge { %s }": "purging", "store redis redis://a { %s }": "fleet"} {
+		_, err := rig.Adapt(rig.Unfold(":80 { cache { " + strings.Replace(block, "%s", "zzzzzzzzzzzz", 1) + " } }\n"))
+		require.ErrorContains(t, err, "the options are: ")
+		options := regexp.MustCompile(`the options are: (.*), at `).FindStringSubmatch(err.Error())[1]
+		text, _, _ := strings.Cut(pages["docs/"+page+".md"], "\n## JSON")
+		text, _, _ = strings.Cut(text, "\n## Sources")
+		for option := range strings.SplitSeq(options, ", ") {
+			rows := map[bool]int{true: 2, false: 1}[option == "store"]
+			assert.Equal(t, rows, strings.Count(text, "\n| `"+option+" "), "%s in %s", option, page)
+		}
+	}
+}
+
+func TestDocsShowTheBuiltInLists(t *testing.T) {
+	pages := manual(t)
+	shows := func(page, text string) { assert.True(t, strings.Contains(pages[page], text), "%s lacks %s", page, text) }
+	for _, name := range config.PresetNames {
+		shows("docs/wordpress.md", strings.ReplaceAll(string(config.Preset(name)), "\r\n", "\n"))
+	}
+	shows("docs/privacy.md", strings.Join(config.AnalyticsCookies, " "))
+	shows("docs/privacy.md", strings.Join(config.TrackingParameters, " "))
+	for r := outcome.None + 1; r < outcome.ReasonCount; r++ {
+		shows("docs/monitoring.md", "| `"+r.String()+"` | "+r.Meaning())
+	}
+}
+
+func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
+	pages := manual(t)
+	for path, text := range pages {
+		for _, link := range regexp.MustCompile(`\]\(([^):#|]+)(?:#([^)]*))?\)`).FindAllStringSubmatch(text, -1) {
+			target := filepath.Join(filepath.Dir(path), link[1])
+			assert.FileExists(t, target, path)
+			heading := "# " + strings.ReplaceAll(link[2], "-", " ") + "\n"
+			assert.True(t, link[2] == "" || strings.Contains(strings.ToLower(pages[filepath.ToSlash(target)]), heading), "%s: %s", path, link[0])
+		}
+	}
+}

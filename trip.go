@@ -1,0 +1,120 @@
+package breakwater
+
+import (
+	"cmp"
+	"net/http"
+	"time"
+
+	"github.com/breakwater-cache/breakwater/internal/coding"
+	"github.com/breakwater-cache/breakwater/internal/detach"
+	"github.com/breakwater-cache/breakwater/internal/limit"
+	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/routes"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/store"
+)
+
+// markerLife is how long requests skip the lock after an unshareable response.
+const markerLife = 5 * time.Minute
+
+// trip is one request to the origin, detached or not: what is needed to judge
+// its response and to bring the store up to date.
+type trip struct {
+	h          *Handler
+	key        store.Key
+	asked      http.Header // the request's, before later handlers change it
+	before     http.Header // the response's, before later handlers change it
+	deferred   routes.Deferred
+	running    *http.Request // what later handlers get
+	varsBefore []any
+	accept     coding.Accept
+	stale      *store.Entry
+	probe      *probe
+	late       bool // its client gave up on the lock, so its response is not stored
+
+	began, sent time.Time
+	position    store.Position
+	turn        limit.Turn
+}
+
+// begin must be followed by the memory store's EndFetch.
+func (t *trip) begin(q *request) {
+	t.h, t.key = q.h, q.key
+	t.asked, t.before = q.r.Header.Clone(), q.w.Header().Clone()
+	t.accept = coding.ParseAccept(q.visitor.AcceptEncoding)
+	t.deferred, t.varsBefore = t.h.plan.Deferred(q.r, q.asSent), detach.Vars(q.r, t.h.plan.LaterVars)
+	t.probe, q.probe = q.probe, nil
+	t.h.memory.BeginFetch(&t.key)
+	t.began, t.position = time.Now(), t.h.store.Position()
+	if q.stale != nil && t.h.memory.Admits(q.stale) {
+		t.stale = q.stale
+	}
+}
+
+func (t *trip) selects(fields string) store.Variant { return t.h.keys.Variant(t.asked, fields) }
+
+func (t *trip) send(r *http.Request) {
+	t.running, t.sent = r, time.Now()
+	t.h.counters.Fetches.Add(1)
+}
+
+// answeredWith does the accounting for a response's head.
+func (t *trip) answeredWith(status int) {
+	t.turn.Answered()
+	t.probe.settle(status)
+	t.h.counters.FetchSeconds.Observe(time.Since(t.sent).Seconds())
+	if rules.IsOriginError(status) {
+		t.h.counters.FetchErrors.Add(1)
+	}
+}
+
+// commit brings the store up to date with a verdict: in memory now, and in Redis
+// in the background, after which it calls then. e is the entry to store, if any.
+func (t *trip) commit(v *verdict, e *store.Entry, then func()) {
+	var outdated *store.Entry
+	switch {
+	case v.reason.Unshareable() && v.failure == 0:
+		e, outdated = t.marker(v.reason), t.stale
+	case v.reason != outcome.None:
+		e = nil
+	case t.stale != nil && t.stale.Status != e.Status:
+		outdated = t.stale
+	}
+	if (v.failure != 0 || v.reason == outcome.Memory) && t.stale != nil {
+		t.stale.NoteFailure(v.failure)
+	}
+	if outdated != nil {
+		t.h.memory.Delete(outdated)
+	}
+	if e != nil {
+		if err := t.h.memory.Put(e); err != nil {
+			e, v.reason = nil, cmp.Or(v.reason, declined[err])
+		} else if v.revalidated && !v.shareable {
+			e = nil // validated on every request, so any copy in Redis is as good
+		}
+	}
+	if t.h.redis == nil {
+		then()
+		return
+	}
+	go func() {
+		defer then()
+		if outdated != nil {
+			t.h.store.Delete(outdated)
+		}
+		if e != nil {
+			_ = t.h.store.Put(e) // memory has had its say
+		}
+	}()
+}
+
+var declined = map[error]outcome.Reason{
+	store.ErrPurged: outcome.Purged, store.ErrSuperseded: outcome.Superseded, store.ErrVariants: outcome.Variants,
+}
+
+func (t *trip) marker(reason outcome.Reason) *store.Entry {
+	return store.NewEntry(store.Meta{
+		Kind: store.Marker, Key: t.key, Reason: reason, Began: t.began, Received: time.Now(), Position: t.position,
+		Freshness: rules.Freshness{Remaining: min(markerLife, t.h.settings.Inactive)},
+	}, coding.Identity, nil)
+}
