@@ -20,7 +20,7 @@ import (
 
 var (
 	only     = flag.String("only", "", "run only the rows whose `group/name` matches this regular expression")
-	rounds   = flag.Int("rounds", 7, "rounds of each speed for Breakwater and its baseline; peers get 3")
+	rounds   = flag.Int("rounds", 5, "rounds of each speed for Breakwater and its baseline; peers get 3")
 	seconds  = flag.Int("seconds", 1, "length of a round")
 	noPeers  = flag.Bool("no-peers", false, "leave out nginx and Varnish")
 	profiles = flag.String("profiles", "", "write a CPU profile of each speed row to this `directory`")

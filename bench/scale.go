@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 )
 
 // scale is what only Breakwater is put through: its limits.
@@ -124,11 +122,11 @@ func tagged(w http.ResponseWriter, r *http.Request, n int) {
 }
 
 func million(d *stage) string {
-	all, hot := &load{path: "/post/", keys: 1_000_000}, &load{path: "/post/", keys: 1000}
+	all, hot := &load{path: "/post/", keys: 1_000_000}, &load{path: "/post/", keys: 1000, long: true}
 	all.fill(d.server)
 	speed := func() float64 {
 		hot.fill(d.server)
-		return percentile([]float64{hot.rate(d.server), hot.rate(d.server), hot.rate(d.server), hot.rate(d.server), hot.rate(d.server)}, 50)
+		return hot.rate(d.server)
 	}
 	slowest := func(path string) (worst time.Duration) {
 		for range 20 {
@@ -137,7 +135,7 @@ func million(d *stage) string {
 		return worst
 	}
 	if !strings.Contains(d.ask("/cache/entry?url=127.0.0.1/post/777777", ""), `"fresh":true`) {
-		servers.Must(running, fmt.Errorf("the entries are not there"))
+		running.Fatalf("the entries are not there")
 	}
 	text := fmt.Sprintf("stats %s and inspect %s at worst", period(slowest("/cache/stats")), period(slowest("/cache/entry?url=127.0.0.1/post/777777")))
 	before, memory := speed(), d.memory("VmRSS")

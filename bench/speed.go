@@ -21,8 +21,9 @@ import (
 type load struct {
 	path  string
 	lines []string
-	keys  int // how many different URLs; 0 for one, fresh for never the same
-	want  int // the status, if not 200
+	keys  int  // how many different URLs; 0 for one, fresh for never the same
+	long  bool // the heap is large, so a round must be long enough to have its share of collections
+	want  int  // the status, if not 200
 }
 
 const fresh = -1
@@ -86,9 +87,16 @@ var (
 	failurePattern = regexp.MustCompile(`Socket errors|Non-2xx| [1-9][0-9]* (5xx|4xx)`)
 )
 
+func (l *load) roundSeconds() int {
+	if l.long {
+		return max(*seconds, 12)
+	}
+	return *seconds
+}
+
 // rate is requests a second in one round.
 func (l *load) rate(s *server) float64 {
-	output := l.run(s, *seconds, false)
+	output := l.run(s, l.roundSeconds(), false)
 	match := ratePattern.FindStringSubmatch(output)
 	if match == nil || l.want < 400 && failurePattern.MatchString(output) {
 		running.Fatalf("the load failed:\n%s", output)
@@ -116,10 +124,10 @@ func (l *load) record(s *server) []byte {
 // compare measures Breakwater and a baseline in alternate rounds, so that a
 // change in the machine's speed hits both. The ratio is the median of the rounds'.
 func (l *load) compare(name string, ours, baseline *server) []string {
-	l.rate(ours)
-	l.rate(baseline)
+	l.run(ours, 1, false)
+	l.run(baseline, 1, false)
 	var a, b, ratios []float64
-	for range *rounds {
+	for len(ratios) < *rounds && (!l.long || len(ratios) < 3) {
 		a, b = append(a, l.rate(ours)), append(b, l.rate(baseline))
 		ratios = append(ratios, a[len(a)-1]/b[len(b)-1])
 	}
@@ -146,7 +154,7 @@ func (l *load) profile(name string, s *server) {
 func (l *load) measurePeers(list []peer, s setup) (cells []string) {
 	for _, p := range list {
 		cells = append(cells, scoped(func() string {
-			if s.redis || s.options != "" || l.keys > 100_000 {
+			if s.redis || s.options != "" || l.long {
 				return "" // the row is about Breakwater alone
 			}
 			started := p.start(&s)
@@ -216,8 +224,8 @@ func runHits() {
 		{"1 KB, two cores", setup{}, smallPage, load{}},
 		{"page, gzip, two cores", setup{compressed: true}, bigPage, load{lines: gzipped}},
 		{"1 KB, 10,000 keys", with(one, many), smallPage, load{keys: 10_000}},
-		{"1 KB, 100,000 keys", with(one, many), smallPage, load{keys: 100_000}},
-		{"1 KB, 1,000,000 keys", with(one, many), smallPage, load{keys: 1_000_000}},
+		{"1 KB, 100,000 keys", with(one, many), smallPage, load{keys: 100_000, long: true}},
+		{"1 KB, 1,000,000 keys", with(one, many), smallPage, load{keys: 1_000_000, long: true}},
 	} {
 		t.row(row.name, func() []string {
 			s, l := row.setup, row.load
