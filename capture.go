@@ -137,7 +137,7 @@ func (f *fetch) finish(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	aborted := errors.Is(err, detach.ErrAborted)
-	if aborted && err != detach.ErrAborted { //nolint:errorlint // the bare one is no news
+	if aborted && err != detach.ErrAborted { // a bare abort has been logged by its handler
 		f.h.logger.Error("a handler panicked during a fetch", zap.Error(err))
 	}
 	switch {

@@ -67,7 +67,9 @@ func TestEveryOptionIsDocumentedOnce(t *testing.T) {
 
 func TestDocsShowTheBuiltInLists(t *testing.T) {
 	pages := manual(t)
-	shows := func(page, text string) { assert.True(t, strings.Contains(pages[page], text), "%s lacks %s", page, text) }
+	shows := func(page, text string) {
+		assert.True(t, strings.Contains(pages[page], text), "%s lacks %s", page, text)
+	}
 	for _, name := range config.PresetNames {
 		shows("docs/wordpress.md", strings.ReplaceAll(string(config.Preset(name)), "\r\n", "\n"))
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/breakwater-cache/breakwater/internal/cork"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/store"
 )
@@ -22,6 +23,13 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	}
 	q := h.newRequest(w, r, next)
 	err := h.serve(q)
+	if rp := &q.reply; rp.prepared {
+		// Writing goes deep into net/http. From further down, each HTTP/2
+		// request's new goroutine would have to grow its stack once more.
+		if w.WriteHeader(rp.status); len(rp.body) > 0 {
+			_, _ = cork.Write(w, r, rp.body) // if the client has gone, there is nobody to tell
+		}
+	}
 	q.recycle()
 	return err
 }

@@ -38,11 +38,13 @@ type request struct {
 	stale   *store.Entry
 	probe   *probe
 	reply   reply
+
+	keyBuffer []byte
 }
 
 // requests keeps the hit path free of this allocation, and its stack small.
 // Nothing may hold on to a request after its handler has returned.
-var requests = sync.Pool{New: func() any { return new(request) }}
+var requests = sync.Pool{New: func() any { return &request{keyBuffer: make([]byte, 512)} }}
 
 func (h *Handler) newRequest(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) *request {
 	q := requests.Get().(*request)
@@ -53,7 +55,9 @@ func (h *Handler) newRequest(w http.ResponseWriter, r *http.Request, next caddyh
 }
 
 func (q *request) recycle() {
+	buffer := q.keyBuffer
 	*q = request{}
+	q.keyBuffer = buffer
 	requests.Put(q)
 }
 
@@ -85,7 +89,7 @@ func (h *Handler) identify(q *request) outcome.Reason {
 	case q.client != nil && q.client.NoStore:
 		return outcome.Client
 	}
-	if q.key.ID = h.keys.ID(r, q.sent, &q.visitor, q.repl, refusal); len(q.key.ID) > keys.MaxLength {
+	if q.key.ID = h.keys.ID(q.keyBuffer, r, q.sent, &q.visitor, q.repl, refusal); len(q.key.ID) > keys.MaxLength {
 		return outcome.KeyTooLong
 	}
 	return outcome.None

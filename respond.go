@@ -13,7 +13,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
-	"github.com/breakwater-cache/breakwater/internal/cork"
 	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
@@ -46,6 +45,7 @@ type reply struct {
 	status                 int    // the entry's, unless a condition or range changes it
 	rangeStart, rangeTotal int64  // of a 206
 	ranges                 string // for net/http to serve
+	prepared               bool   // all that is left is to write the status and the body
 }
 
 // offers lists the codings that the cache may make of a response.
@@ -72,11 +72,12 @@ func (h *Handler) sendStored(q *request, e *store.Entry, now time.Time) error {
 	rp := &q.reply
 	rp.header, rp.now, rp.hot = e.Header, now, e.Hits.Load() > readyAfter
 	rp.outcome.HasTTL, rp.outcome.TTL = true, e.Remaining(now)
-	return h.sendEntry(q, e, rp)
+	return h.sendEntry(q, e)
 }
 
-// sendEntry completes a reply from an entry, and sends it.
-func (h *Handler) sendEntry(q *request, e *store.Entry, rp *reply) error {
+// sendEntry completes the request's reply from an entry, and sends it.
+func (h *Handler) sendEntry(q *request, e *store.Entry) error {
+	rp := &q.reply
 	rp.meta, rp.coding = &e.Meta, h.chooseCoding(q, &e.Meta)
 	body, held := e.Body(rp.coding)
 	if !held {
@@ -88,11 +89,13 @@ func (h *Handler) sendEntry(q *request, e *store.Entry, rp *reply) error {
 		h.memory.Reweigh(e)
 	}
 	rp.body, rp.length = body, int64(len(body))
-	return h.send(q, rp)
+	return h.send(q)
 }
 
-// send is the one place that writes a response from the cache.
-func (h *Handler) send(q *request, rp *reply) error {
+// send is the one place that makes a response from the cache. If the body is in
+// hand, it leaves the writing to ServeHTTP.
+func (h *Handler) send(q *request) error {
+	rp := &q.reply
 	h.report(q, &rp.outcome)
 	if q.probe != nil { // it was not needed, and the client may be slow
 		q.probe.adopt(rp.meta.Status)
@@ -113,18 +116,15 @@ func (h *Handler) send(q *request, rp *reply) error {
 		return caddyhttp.Error(rp.status, cause)
 	case rp.ranges != "":
 		rp.serveRanges(q.w)
-		return nil
-	}
-	q.w.WriteHeader(rp.status)
-	switch {
 	case q.r.Method == http.MethodHead || rp.bodyless():
+		rp.prepared, rp.body = true, nil
 	case rp.reader != nil:
+		q.w.WriteHeader(rp.status)
 		rp.copyStream(q.w)
-	case len(rp.body) > 0:
-		if rp.outcome.HasTTL || rp.outcome.Collapsed {
+	default:
+		if rp.prepared = true; rp.outcome.HasTTL || rp.outcome.Collapsed {
 			h.counters.BodyBytes.Add(uint64(len(rp.body)))
 		}
-		_, _ = cork.Write(q.w, q.r, rp.body) // if the client has gone, there is nobody to tell
 	}
 	return nil
 }

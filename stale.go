@@ -94,6 +94,6 @@ func (h *Handler) refreshEarly(q *request, e *store.Entry) {
 }
 
 func (h *Handler) sendStale(q *request, out outcome.Outcome) error {
-	q.reply.outcome = out
+	q.reply = reply{outcome: out}
 	return h.sendStored(q, q.stale, time.Now())
 }

@@ -2,6 +2,7 @@ package breakwater
 
 import (
 	"errors"
+	"maps"
 	"net/http"
 	"time"
 
@@ -238,7 +239,8 @@ func (w *waiter) takeAnswer(f *fetch, whole bool, out outcome.Outcome) (decision
 	if a.reason == outcome.Overloaded {
 		return take, h.refuse(q, http.StatusServiceUnavailable, outcome.Overloaded)
 	}
-	rp := &reply{header: a.ownHeader, now: time.Now(), outcome: out, err: a.err}
+	rp := &q.reply
+	*rp = reply{header: a.ownHeader, now: time.Now(), outcome: out, err: a.err}
 	rp.outcome.Reason, rp.outcome.Stored = a.reason, a.reason == outcome.None
 	if f != w.own || a.adopted {
 		rp.header, rp.outcome.Collapsed, rp.outcome.Stored = a.meta.Header, true, false
@@ -259,14 +261,14 @@ func (w *waiter) takeAnswer(f *fetch, whole bool, out outcome.Outcome) (decision
 		return take, caddyhttp.Error(a.meta.Status, errOthersFetch)
 	case a.entry != nil:
 		w.leave()
-		return take, h.sendEntry(q, a.entry, rp)
+		return take, h.sendEntry(q, a.entry)
 	}
-	return w.stream(f, rp)
+	return w.stream(f)
 }
 
 // stream sends a body that is still arriving.
-func (w *waiter) stream(f *fetch, rp *reply) (decision, error) {
-	h, q, a := w.h, w.request, &f.answer
+func (w *waiter) stream(f *fetch) (decision, error) {
+	h, q, a, rp := w.h, w.request, &f.answer, &w.reply
 	rp.meta, rp.length = &a.meta, a.length
 	if q.wantsRange(rp.meta) && a.reason == outcome.None && (a.length < 0 || a.meta.Coding != coding.Identity) {
 		// A range needs the decoded length, which only the whole body has.
@@ -284,7 +286,7 @@ func (w *waiter) stream(f *fetch, rp *reply) (decision, error) {
 		if w.leave(); f.whole == nil {
 			return goDirect, nil
 		}
-		return take, h.sendEntry(q, f.whole, rp)
+		return take, h.sendEntry(q, f.whole)
 	}
 	// Passing the origin's own coding through saves work for each byte.
 	accept := coding.ParseAccept(q.visitor.AcceptEncoding)
@@ -303,7 +305,7 @@ func (w *waiter) stream(f *fetch, rp *reply) (decision, error) {
 		rp.length = -1
 	}
 	rp.trailers = func() http.Header { return f.trailers }
-	return take, h.send(q, rp)
+	return take, h.send(q)
 }
 
 func (q *request) sendHint(hint hint) {
@@ -313,7 +315,5 @@ func (q *request) sendHint(hint hint) {
 	hideCacheOnly(header)
 	q.w.WriteHeader(hint.status)
 	clear(header)
-	for name, values := range saved {
-		header[name] = values
-	}
+	maps.Copy(header, saved)
 }

@@ -20,7 +20,7 @@ type client struct{ http.Client }
 func newClient() *client {
 	transport := &http.Transport{
 		DisableCompression: true, MaxIdleConnsPerHost: 1000,
-		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // the benchmark made the certificate
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, // the benchmark made the certificate
 	}
 	running.Cleanup(transport.CloseIdleConnections)
 	return &client{http.Client{Transport: transport, Timeout: 20 * time.Second}}

@@ -111,7 +111,9 @@ func mostlyAbsent(w http.ResponseWriter, r *http.Request, n int) {
 func churn(urls int) func(*stage) string {
 	return func(d *stage) string {
 		idle := d.memory("VmRSS")
-		(&load{path: "/post/", keys: urls}).fill(d.server)
+		if (&load{path: "/post/", keys: urls}).fill(d.server); d.origin.fetches() < urls {
+			running.Fatalf("the load failed")
+		}
 		extra := d.memory("VmHWM") - idle
 		return fmt.Sprintf("%d MB, %.2f times max_size", extra, float64(extra)/float64(d.size()))
 	}

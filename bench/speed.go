@@ -72,7 +72,7 @@ func (l *load) run(s *server, duration int, inOrder bool) string {
 	for _, line := range l.lines {
 		args = append(args, "-H", line)
 	}
-	return string(must(exec.Command("taskset", slices.Concat([]string{"-c", "1"}, args, []string{s.base + l.path})...).CombinedOutput()))
+	return servers.Start(running, exec.Command("taskset", slices.Concat([]string{"-c", "1"}, args, []string{s.base + l.path})...)).Wait()
 }
 
 // fill asks for each of the load's URLs.
@@ -142,9 +142,9 @@ func (l *load) profile(name string, s *server) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		l.run(s, 16, false)
+		l.run(s, 9, false)
 	}()
-	response := must(newClient().open(s.admin + "/debug/pprof/profile?seconds=15"))
+	response := must(newClient().open(s.admin + "/debug/pprof/profile?seconds=8"))
 	defer response.Body.Close()
 	file := regexp.MustCompile(`\W+`).ReplaceAllString(name, "-") + ".prof"
 	servers.Must(running, os.WriteFile(filepath.Join(*profiles, file), must(io.ReadAll(response.Body)), 0o644))

@@ -147,7 +147,9 @@ func (e *Entry) Body(c coding.Coding) ([]byte, bool) {
 func (e *Entry) Held() (coding.Coding, []byte) {
 	c := e.Coding
 	if c == coding.Identity {
-		for c = coding.Count - 1; e.bodies[c].Load() == nil; c-- { //nolint:revive // the loop only searches
+		c = coding.Count - 1
+		for e.bodies[c].Load() == nil {
+			c--
 		}
 	}
 	return c, *e.bodies[c].Load()

@@ -59,8 +59,7 @@ type Sent struct {
 
 // ID builds a request's key from the URI that the client sent and the request
 // as it is now. It sets v.Unkeyed if it leaves out or reorders part of a query.
-func (b *Builder) ID(r *http.Request, sent Sent, v *Visitor, repl *caddy.Replacer, refusal string) string {
-	var buffer [256]byte
+func (b *Builder) ID(buffer []byte, r *http.Request, sent Sent, v *Visitor, repl *caddy.Replacer, refusal string) string {
 	id := append(append(buffer[:0], b.scope[:]...), flag(v.Credentialed), flag(r.TLS != nil))
 	host, uri := strings.ToLower(r.Host), b.uri(sent.RequestURI)
 	v.Unkeyed = v.Unkeyed || uri != sent.RequestURI || host != r.Host

@@ -33,7 +33,7 @@ type Client struct {
 func NewClient(t testing.TB, base string) *Client {
 	transport := &http.Transport{
 		DisableCompression: true, MaxIdleConnsPerHost: 64, ForceAttemptHTTP2: true,
-		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // the rig made the certificate
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, // the rig made the certificate
 	}
 	t.Cleanup(transport.CloseIdleConnections)
 	return &Client{Base: base, Transport: transport, t: t}

@@ -186,6 +186,12 @@ func (p *Process) Await(t Owner, network, address string) *Process {
 	return p
 }
 
+// Wait returns the output once the process has ended by itself.
+func (p *Process) Wait() string {
+	<-p.exited
+	return p.Output()
+}
+
 // Kill ends the process and its children without warning.
 func (p *Process) Kill() {
 	select {
