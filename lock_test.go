@@ -245,6 +245,8 @@ func TestBrokenBodyIsNeitherStoredNorWhole(t *testing.T) {
 				_, err := io.ReadAll(response.Body)
 				require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 			}
+			servers.Until(t, "inspect has the reason", func() bool { return c.Inspect("/").NotStored != nil })
+			assert.Equal(t, "incomplete", c.Inspect("/").NotStored.Name)
 			c.Get("/").Is(200, "v2", "stored")
 		})
 	}

@@ -93,6 +93,10 @@ func (t *trip) commit(v *verdict, e *store.Entry, then func()) {
 			e = nil // validated on every request, so any copy in Redis is as good
 		}
 	}
+	if v.reason != outcome.None {
+		// A streamed response was reported with its head, maybe before this was known.
+		notes.Set(t.key.Host, t.key.URI, v.reason)
+	}
 	if t.h.redis == nil {
 		then()
 		return
