@@ -49,7 +49,7 @@ func (t *trip) judge(status int, added store.Header, err error) verdict {
 	if more := append(t.deferred.Values("Vary", status, fields), t.before["Vary"]...); more != nil {
 		fields["Vary"] = slices.Concat(fields["Vary"], more)
 	}
-	judged := t.h.settings.Policy.Judge(rules.Exchange{Status: status, Header: fields, Credentialed: t.key.Credentialed, Sent: t.sent, Received: now})
+	judged := t.byPolicy(status, fields, now)
 	v := verdict{reason: judged.Reason, length: -1, err: err, variesByCoding: variesByCoding, meta: store.Meta{
 		Key: t.key, Status: status, HandlerError: err != nil, Tags: rules.Tags(fields),
 		Freshness: judged.Freshness, Began: t.began, Received: now, Position: t.position,
@@ -59,13 +59,13 @@ func (t *trip) judge(status int, added store.Header, err error) verdict {
 	}
 	v.meta.Sequel = detach.RecordSequel(t.running, t.h.plan.LaterVars, t.varsBefore, err)
 	v.meta.Vary, _ = rules.VaryFields(fields)
-	v.meta.Variant, v.meta.VariantLabel = t.selects(v.meta.Vary), t.h.keys.VariantLabel(t.asked, v.meta.Vary)
+	v.meta.Variant, v.meta.VariantLabel = t.selects(v.meta.Vary), t.h.keys.VariantLabel(t.asked.Header(v.meta.Vary), v.meta.Vary)
 	t.prepareHeader(&v, added, fields, &judged)
-	if v.reason == outcome.None || v.reason == outcome.NoLifetime || v.reason == outcome.StatusCode {
+	if !forbidsSharing(v.reason) {
 		v.reason = cmp.Or(t.objection(&v, fields), v.reason)
 	}
 	if v.failure = t.failureOf(status, err); v.failure != 0 {
-		v.shareable = v.reason == outcome.None || v.reason == outcome.NoLifetime || v.reason == outcome.StatusCode
+		v.shareable = !forbidsSharing(v.reason)
 		if v.reason != outcome.None || t.stale != nil {
 			v.reason = outcome.OriginError
 		}
@@ -82,17 +82,27 @@ func (t *trip) judge(status int, added store.Header, err error) verdict {
 	return v
 }
 
+func (t *trip) byPolicy(status int, fields http.Header, now time.Time) rules.Verdict {
+	return t.h.settings.Policy.Judge(rules.Exchange{Status: status, Header: fields, Credentialed: t.key.Credentialed, Sent: t.sent, Received: now})
+}
+
+// forbidsSharing is false of the reasons that only keep a response from being stored.
+func forbidsSharing(r outcome.Reason) bool {
+	return r != outcome.None && r != outcome.NoLifetime && r != outcome.StatusCode
+}
+
 func (t *trip) prepareHeader(v *verdict, added store.Header, fields http.Header, judged *rules.Verdict) {
-	drop := append(rules.Unrelayed(fields), "Content-Length", "Age")
 	source, known := coding.Parse(strings.Join(fields["Content-Encoding"], ","))
 	if known {
-		v.meta.Coding, drop = source, append(drop, "Content-Encoding")
+		v.meta.Coding = source
 	}
 	v.meta.Compressible = known && !judged.NoTransform && judged.Reason != outcome.Stream && v.err == nil &&
 		coding.Compressible(cmp.Or(rules.MediaType(fields), rules.MediaType(t.before))) &&
 		(source != coding.Identity || v.length < 0 || v.length >= coding.MinLength) &&
 		!rules.ParseCacheControl(t.before["Cache-Control"]).NoTransform
-	v.ownHeader = added.Without(func(name string) bool { return slices.Contains(drop, name) })
+	v.ownHeader = added.Without(func(name string) bool {
+		return name == "Content-Length" || name == "Age" || known && name == "Content-Encoding" || rules.Unrelayed(fields, name)
+	})
 	if _, dated := fields["Date"]; !dated && v.err == nil {
 		v.ownHeader = v.ownHeader.With("Date", v.meta.Received.UTC().Format(http.TimeFormat))
 	}

@@ -21,22 +21,32 @@ import (
 // arrive within it, and are then compressed once and sent in one piece.
 const grace = 5 * time.Millisecond
 
+// maxHints bounds the 1xx responses that wait for a slow client.
+const maxHints = 4
+
 // Header implements http.ResponseWriter.
 func (f *fetch) Header() http.Header { return f.header }
 
 // WriteHeader implements http.ResponseWriter.
 func (f *fetch) WriteHeader(status int) {
 	f.touch()
-	if status < http.StatusOK {
-		select {
-		case f.hints <- hint{status, store.DiffHeader(f.before, f.header)}:
-		default:
-		}
-		return
-	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.takeHead(status, nil)
+	if status >= http.StatusOK {
+		f.takeHead(status, nil)
+	} else if f.owned && len(f.hints) < maxHints {
+		f.hints = append(f.hints, hint{status, store.DiffHeader(f.before, f.header)})
+		f.tellOwner()
+	}
+}
+
+// takeNews returns the hints that the fetch's own client has yet to send, and
+// whether the answer has come after them.
+func (f *fetch) takeNews() (hints []hint, answered bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	hints, f.hints = f.hints, nil
+	return hints, f.answered
 }
 
 func (f *fetch) takeHead(status int, err error) {
@@ -66,11 +76,7 @@ func (f *fetch) takeHead(status int, err error) {
 		f.publish(nil)
 		return
 	}
-	f.timers[1] = time.AfterFunc(grace, func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.publish(nil)
-	})
+	f.grace = f.after(grace, func() { f.publish(nil) })
 }
 
 // stopKeeping turns to relaying the body at its readers' pace, which must hold
@@ -117,8 +123,6 @@ func (f *fetch) makeRoom(n int) *spool.Body {
 // endless gives up on storing a body of unknown length that is still arriving
 // after fetch_timeout. It is a stream, whatever its type.
 func (f *fetch) endless() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
 	if f.keeping && !f.ended {
 		f.verdict.reason = cmp.Or(f.verdict.reason, outcome.Stream)
 		if f.idle() > f.h.settings.FetchTimeout/2 {
@@ -162,7 +166,7 @@ func (f *fetch) finish(err error) {
 		f.verdict.reason = outcome.Trailers
 	}
 	if body, whole := f.body.Bytes(); whole && f.trailers == nil {
-		e = f.complete(f.verdict, body, !isClosed(f.answered))
+		e = f.complete(f.verdict, body, !f.answered)
 	}
 	f.end(e)
 }

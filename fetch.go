@@ -49,23 +49,26 @@ type fetch struct {
 	header   http.Header
 	progress atomic.Int64 // when, since began, or notWaiting
 
-	hints    chan hint
-	answered chan struct{} // closed once answer is set
+	news     chan struct{} // tells its own client of a hint, or the answer
 	answer   answer
-	settled  chan struct{} // closed once the store is up to date, and whole is set
-	whole    *store.Entry
 	trailers http.Header // set before the body ends
 
-	mu       sync.Mutex
-	verdict  *verdict
-	body     *spool.Body
-	keeping  bool
-	start    *spool.Reader // keeps the body's start for clients that have yet to open it
-	audience int           // its own client, and its flight's waiters as one
-	owned    bool
-	ended    bool
-	lease    store.Lease
-	timers   [3]*time.Timer // for watch, the grace and endless
+	mu                           sync.Mutex
+	verdict                      *verdict
+	hints                        []hint
+	answered                     bool          // answer is set
+	settled                      bool          // the store is up to date
+	onSettled                    chan struct{} // nil until somebody waits for that
+	whole                        *store.Entry
+	body                         *spool.Body
+	keeping                      bool
+	start                        *spool.Reader // keeps the body's start for clients that have yet to open it
+	audience                     int           // its own client, and its flight's waiters as one
+	owned                        bool
+	sentOn                       bool // it has had its turn, and gone to the later handlers
+	ended                        bool
+	lease                        store.Lease
+	watchdog, grace, streamLimit *time.Timer
 }
 
 // hint is a 1xx response.
@@ -98,9 +101,9 @@ func (f *fetch) launch(q *request) {
 }
 
 func newFetch(q *request, p purpose) *fetch {
-	f := &fetch{purpose: p, answered: make(chan struct{}), settled: make(chan struct{}), cancel: func() {}}
+	f := &fetch{purpose: p, cancel: func() {}}
 	if f.owned = p != forRefresh; f.owned {
-		f.audience, f.hints = 1, make(chan hint, 4)
+		f.audience, f.news = 1, make(chan struct{}, 1)
 	}
 	f.progress.Store(notWaiting)
 	f.begin(q)
@@ -138,7 +141,7 @@ func (f *fetch) run(hasFallback bool) {
 		f.fail(verdict{reason: outcome.Overloaded, meta: store.Meta{Status: http.StatusServiceUnavailable}}, errUnwanted)
 		return
 	}
-	if !f.startWatchdog() {
+	if !f.reachOrigin() {
 		return
 	}
 	if f.send(f.request); f.purpose == forRefresh {
@@ -174,29 +177,37 @@ func (f *fetch) idle() time.Duration {
 	return 0
 }
 
-func (f *fetch) startWatchdog() bool {
+// reachOrigin starts the clock of the fetch's progress, unless it has ended.
+func (f *fetch) reachOrigin() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.touch(); !f.ended {
-		f.timers[0] = time.AfterFunc(f.h.settings.FetchTimeout, f.watch)
-	}
+	f.touch()
+	f.sentOn = true
+	f.watchIfUnowned()
 	return !f.ended
 }
 
-// watch abandons a stalled fetch that has no client of its own. Cancelling is
-// not enough: FastCGI ignores it.
-func (f *fetch) watch() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	left := f.h.settings.FetchTimeout - f.idle()
-	switch {
-	case f.ended:
-	case left > 0:
-		f.timers[0].Reset(left)
-	case !f.owned:
-		f.h.counters.FetchErrors.Add(1)
-		f.failLocked(failed(http.StatusGatewayTimeout, rules.Timeout, caddyhttp.Error(http.StatusGatewayTimeout, errStalled)), errStalled)
+// watchIfUnowned abandons a fetch that has no client of its own when it has
+// stalled. Cancelling is not enough: FastCGI ignores it.
+func (f *fetch) watchIfUnowned() {
+	if f.ended || f.owned || !f.sentOn {
+		return
 	}
+	if left := f.h.settings.FetchTimeout - f.idle(); left > 0 {
+		f.watchdog = f.after(left, f.watchIfUnowned)
+		return
+	}
+	f.h.counters.FetchErrors.Add(1)
+	f.failLocked(failed(http.StatusGatewayTimeout, rules.Timeout, caddyhttp.Error(http.StatusGatewayTimeout, errStalled)), errStalled)
+}
+
+// after calls a function later, with the fetch locked.
+func (f *fetch) after(d time.Duration, call func()) *time.Timer {
+	return time.AfterFunc(d, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		call()
+	})
 }
 
 var broken = verdict{reason: outcome.Incomplete, failure: rules.Error, err: detach.ErrAborted, meta: store.Meta{Status: http.StatusBadGateway}}
@@ -245,7 +256,7 @@ func (f *fetch) failLocked(v verdict, cause error) {
 // has the whole response can count on a hit.
 func (f *fetch) end(e *store.Entry) {
 	f.ended = true
-	for _, timer := range f.timers {
+	for _, timer := range [...]*time.Timer{f.watchdog, f.grace, f.streamLimit} {
 		if timer != nil {
 			timer.Stop()
 		}
@@ -261,7 +272,7 @@ func (f *fetch) end(e *store.Entry) {
 
 // settle updates the store and gives up the locks, once.
 func (f *fetch) settle(e *store.Entry) {
-	if isClosed(f.settled) {
+	if f.settled {
 		return
 	}
 	release := f.lease
@@ -276,12 +287,33 @@ func (f *fetch) settle(e *store.Entry) {
 func (f *fetch) unlock() {
 	f.h.memory.EndFetch(&f.key)
 	f.h.locks.release(f)
-	close(f.settled)
+	if f.settled = true; f.onSettled != nil {
+		close(f.onSettled)
+	}
+}
+
+// whenSettled is closed once the store is up to date, and whole is set.
+func (f *fetch) whenSettled() chan struct{} {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.onSettled == nil {
+		if f.onSettled = make(chan struct{}); f.settled {
+			close(f.onSettled)
+		}
+	}
+	return f.onSettled
+}
+
+func (f *fetch) tellOwner() {
+	select {
+	case f.news <- struct{}{}:
+	default:
+	}
 }
 
 // publish hands the clients the answer as it stands, once.
 func (f *fetch) publish(e *store.Entry) {
-	if isClosed(f.answered) {
+	if f.answered {
 		return
 	}
 	if f.answer.verdict, f.answer.entry = *f.verdict, e; e == nil && f.body != nil {
@@ -289,10 +321,11 @@ func (f *fetch) publish(e *store.Entry) {
 		f.answer.meta.Compressible = f.answer.meta.Compressible && (!f.ended || f.answer.meta.Coding != coding.Identity || f.body.Size() >= coding.MinLength)
 		f.announceCodings(&f.answer.verdict)
 		if f.keeping && !f.ended && f.verdict.length < 0 {
-			f.timers[2] = time.AfterFunc(f.h.settings.FetchTimeout, f.endless)
+			f.streamLimit = f.after(f.h.settings.FetchTimeout, f.endless)
 		}
 	}
-	close(f.answered)
+	f.answered = true
+	f.tellOwner()
 	if f.h.locks.offer(f) {
 		f.audience++
 	}
@@ -309,7 +342,7 @@ func (f *fetch) leave() {
 }
 
 func (f *fetch) releaseStart() {
-	if f.audience == 0 && f.start != nil && isClosed(f.answered) {
+	if f.audience == 0 && f.start != nil && f.answered {
 		f.start.Close()
 	}
 }
@@ -317,9 +350,8 @@ func (f *fetch) releaseStart() {
 // disown is called when the fetch's own client has gone.
 func (f *fetch) disown() {
 	f.mu.Lock()
-	if f.owned = false; f.timers[0] != nil && !f.ended {
-		f.timers[0].Reset(f.h.settings.FetchTimeout - f.idle())
-	}
+	f.owned = false
+	f.watchIfUnowned()
 	f.mu.Unlock()
 	if f.flight == nil || f.h.locks.overtaken(f) {
 		f.dropIfUnwanted()

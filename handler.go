@@ -24,8 +24,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	q := h.newRequest(w, r, next)
 	err := h.serve(q)
 	if rp := &q.reply; rp.prepared {
-		// Writing goes deep into net/http. From further down, each HTTP/2
-		// request's new goroutine would have to grow its stack once more.
+		// Writing goes deep into net/http. From further down, a goroutine would
+		// have to grow its stack, which the collector then shrinks again.
+		rp.writeHeader(w.Header(), !h.plan.HeaderIsEdited)
 		if w.WriteHeader(rp.status); len(rp.body) > 0 {
 			_, _ = cork.Write(w, r, rp.body) // if the client has gone, there is nobody to tell
 		}
@@ -45,7 +46,7 @@ func (h *Handler) serve(q *request) error {
 		return h.miss(q, nil)
 	}
 	now := monotonicNow()
-	e, vary := h.memory.Lookup(q.key.ID, q.variant, now)
+	e, vary := h.memory.Lookup(q.id, q.variant, now)
 	if q.mayHit(e, now) {
 		return h.hit(q, e, now)
 	}
@@ -67,7 +68,7 @@ func (h *Handler) miss(q *request, e *store.Entry) error {
 	if q.visitor.BypassCookie {
 		return h.direct(q, nil)
 	}
-	if e == nil {
+	if e == nil && h.redis != nil {
 		e, q.vary = h.store.Get(q.r.Context(), &q.key, q.variant)
 	}
 	now := time.Now()

@@ -20,7 +20,7 @@ const readyAfter = 256
 type readyHeader struct {
 	readyKey
 	changes []store.Change
-	onBare  []store.Change // the same, with fewer lookups, for a header that has only Caddy's own fields
+	onBare  []store.Change // the same, with fewer lookups, for a bare header
 }
 
 type readyKey struct {
@@ -77,11 +77,17 @@ func (rp *reply) ready() *readyHeader {
 }
 
 func (r *readyHeader) apply(header http.Header) {
-	if n := len(header); n <= 2 && header["Server"] != nil && (n == 1 || header["Alt-Svc"] != nil) {
+	if isBare(header) {
 		store.ApplyChanges(header, r.onBare)
 	} else {
 		store.ApplyChanges(header, r.changes)
 	}
+}
+
+// isBare reports whether a response's header has only Caddy's own fields.
+func isBare(header http.Header) bool {
+	n := len(header)
+	return n <= 2 && header["Server"] != nil && (n == 1 || header["Alt-Svc"] != nil)
 }
 
 func (rp *reply) age() int64 { return int64(rp.meta.Age(rp.now) / time.Second) }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
@@ -49,6 +50,7 @@ type Handler struct {
 	bypass, onWrite, onWriteByGET routes.Matchers
 	guards                        []*guard
 	writes                        purge.Merger
+	lastHeader                    atomic.Pointer[http.Header]
 
 	// The rest depends on the whole route tree, and is set when the app starts.
 	*tier

@@ -154,11 +154,21 @@ func (d *directTrip) takeHead(status int, err error) {
 	if q.visitor.BypassCookie {
 		out = outcome.Outcome{Status: outcome.Bypass, Forward: outcome.ForwardBypass, Reason: outcome.BypassCookie}
 	} else {
-		d.verdict = d.judge(status, store.DiffHeader(d.before, d.Header()), err)
+		d.verdict = d.judgeHead(status, err)
 		d.weigh(status)
 		out.Reason, out.Stored = d.verdict.reason, d.verdict.reason == outcome.None
 	}
 	d.h.announce(q, &out)
+}
+
+// judgeHead stops early at a response that is plainly as private as the last.
+func (d *directTrip) judgeHead(status int, err error) verdict {
+	if isBare(d.before) && !rules.IsOriginError(status) {
+		if reason := d.byPolicy(status, d.Header(), time.Now()).Reason; forbidsSharing(reason) {
+			return verdict{reason: reason}
+		}
+	}
+	return d.judge(status, store.DiffHeader(d.before, d.Header()), err)
 }
 
 // weigh acts on the verdict as far as the head allows.
@@ -217,7 +227,7 @@ func (d *directTrip) finish() {
 func (d *directTrip) renewMarker() {
 	marker := d.found
 	if marker == nil {
-		marker, _ = d.h.memory.Lookup(d.key.ID, d.selects, time.Now())
+		marker, _ = d.h.memory.Get(d.q.r.Context(), &d.key, d.selects)
 	}
 	if marker == nil || marker.Kind == store.Marker && marker.Remaining(time.Now()) < marker.Freshness.Remaining/2 {
 		d.commit(&d.verdict, nil, func() {})

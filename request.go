@@ -31,20 +31,21 @@ type request struct {
 
 	visitor keys.Visitor
 	client  *rules.Directives // nil unless honor_client is on
-	key     store.Key
-	vary    string // the fields that the key's responses are known to vary by
+	id      []byte
+	key     store.Key // empty until completeKey
+	vary    string    // the fields that the key's responses are known to vary by
 
 	arrived store.Position
 	stale   *store.Entry
 	probe   *probe
 	reply   reply
 
-	keyBuffer []byte
+	idBuffer *[512]byte
 }
 
 // requests keeps the hit path free of this allocation, and its stack small.
 // Nothing may hold on to a request after its handler has returned.
-var requests = sync.Pool{New: func() any { return &request{keyBuffer: make([]byte, 512)} }}
+var requests = sync.Pool{New: func() any { return &request{idBuffer: new([512]byte)} }}
 
 func (h *Handler) newRequest(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) *request {
 	q := requests.Get().(*request)
@@ -55,9 +56,9 @@ func (h *Handler) newRequest(w http.ResponseWriter, r *http.Request, next caddyh
 }
 
 func (q *request) recycle() {
-	buffer := q.keyBuffer
+	buffer := q.idBuffer
 	*q = request{}
-	q.keyBuffer = buffer
+	q.idBuffer = buffer
 	requests.Put(q)
 }
 
@@ -89,7 +90,7 @@ func (h *Handler) identify(q *request) outcome.Reason {
 	case q.client != nil && q.client.NoStore:
 		return outcome.Client
 	}
-	if q.key.ID = h.keys.ID(q.keyBuffer, r, q.sent, &q.visitor, q.repl, refusal); len(q.key.ID) > keys.MaxLength {
+	if q.id = h.keys.ID(q.idBuffer[:], r, q.sent, &q.visitor, q.repl, refusal); len(q.id) > keys.MaxLength {
 		return outcome.KeyTooLong
 	}
 	return outcome.None
@@ -115,12 +116,12 @@ func (q *request) matches(m *routes.Matchers) bool {
 	return matched || err != nil
 }
 
-// completeKey adds what purges need, which a hit does without.
+// completeKey makes the key that the stores take, which a hit does without.
 func (q *request) completeKey() {
 	if q.key.Site != nil {
 		return
 	}
-	q.key.Credentialed = q.visitor.Credentialed
+	q.key.ID, q.key.Credentialed = string(q.id), q.visitor.Credentialed
 	q.key.Host = store.PurgeHost(q.r.Host)
 	q.key.URI = store.PurgeURI(q.sent.URL.Path, q.h.keys.Query(q.sent.URL.RawQuery))
 	if q.key.Site = &q.h.plain; q.r.TLS != nil {

@@ -45,7 +45,7 @@ type reply struct {
 	status                 int    // the entry's, unless a condition or range changes it
 	rangeStart, rangeTotal int64  // of a 206
 	ranges                 string // for net/http to serve
-	prepared               bool   // all that is left is to write the status and the body
+	prepared               bool   // all that is left is to write it
 }
 
 // offers lists the codings that the cache may make of a response.
@@ -104,27 +104,28 @@ func (h *Handler) send(q *request) error {
 	if rp.status = rp.meta.Status; q.visitor.Conditional && rp.status/100 == 2 {
 		rp.applyConditions(q)
 	}
-	rp.writeHeader(q.w.Header(), !h.plan.HeaderIsEdited)
 	var cause error
 	if rp.meta.Sequel != "" {
 		cause = detach.ReplaySequel(q.r, rp.meta.Sequel)
 	}
-	switch {
+	if bodyless := q.r.Method == http.MethodHead || rp.bodyless(); !rp.meta.HandlerError && rp.ranges == "" && (bodyless || rp.reader == nil) {
+		if rp.prepared = true; bodyless {
+			rp.body = nil
+		} else if rp.outcome.HasTTL || rp.outcome.Collapsed {
+			h.counters.BodyBytes.Add(uint64(len(rp.body)))
+		}
+		return nil
+	}
+	switch rp.writeHeader(q.w.Header(), !h.plan.HeaderIsEdited); {
 	case rp.meta.HandlerError && rp.err != nil:
 		return rp.err
 	case rp.meta.HandlerError:
 		return caddyhttp.Error(rp.status, cause)
 	case rp.ranges != "":
 		rp.serveRanges(q.w)
-	case q.r.Method == http.MethodHead || rp.bodyless():
-		rp.prepared, rp.body = true, nil
-	case rp.reader != nil:
+	default:
 		q.w.WriteHeader(rp.status)
 		rp.copyStream(q.w)
-	default:
-		if rp.prepared = true; rp.outcome.HasTTL || rp.outcome.Collapsed {
-			h.counters.BodyBytes.Add(uint64(len(rp.body)))
-		}
 	}
 	return nil
 }

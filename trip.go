@@ -2,11 +2,14 @@ package breakwater
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/detach"
+	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/routes"
@@ -22,8 +25,8 @@ const markerLife = 5 * time.Minute
 type trip struct {
 	h          *Handler
 	key        store.Key
-	asked      http.Header // the request's, before later handlers change it
-	before     http.Header // the response's, before later handlers change it
+	asked      keys.Snapshot // the request's header, before later handlers change it
+	before     http.Header   // the response's, likewise; other trips may share it
 	deferred   routes.Deferred
 	running    *http.Request // what later handlers get
 	varsBefore []any
@@ -40,7 +43,7 @@ type trip struct {
 // begin must be followed by the memory store's EndFetch.
 func (t *trip) begin(q *request) {
 	t.h, t.key = q.h, q.key
-	t.asked, t.before = q.r.Header.Clone(), q.w.Header().Clone()
+	t.asked, t.before = keys.SnapshotOf(q.r.Header), t.h.copyOf(q.w.Header())
 	t.accept = coding.ParseAccept(q.visitor.AcceptEncoding)
 	t.deferred, t.varsBefore = t.h.plan.Deferred(q.r, q.asSent), detach.Vars(q.r, t.h.plan.LaterVars)
 	t.probe, q.probe = q.probe, nil
@@ -51,7 +54,20 @@ func (t *trip) begin(q *request) {
 	}
 }
 
-func (t *trip) selects(fields string) store.Variant { return t.h.keys.Variant(t.asked, fields) }
+// copyOf returns a copy that nobody changes. The handlers before the cache leave
+// most responses with the same header, so the last copy tends to do.
+func (h *Handler) copyOf(header http.Header) http.Header {
+	last := h.lastHeader.Load()
+	if last == nil || !maps.EqualFunc(header, *last, slices.Equal) {
+		last = new(header.Clone())
+		h.lastHeader.Store(last)
+	}
+	return *last
+}
+
+func (t *trip) selects(fields string) store.Variant {
+	return t.h.keys.Variant(t.asked.Header(fields), fields)
+}
 
 func (t *trip) send(r *http.Request) {
 	t.running, t.sent = r, time.Now()

@@ -147,18 +147,18 @@ func (w *waiter) wait() (*fetch, decision) {
 	}
 	for {
 		var mine chan struct{}
-		var hints chan hint
 		if w.own != nil {
-			mine, hints, stalled = w.own.answered, w.own.hints, nil
+			mine, stalled = w.own.news, nil
 		}
 		select {
 		case <-mine:
-			for len(hints) > 0 {
-				w.sendHint(<-hints)
+			hints, answered := w.own.takeNews()
+			for _, hint := range hints {
+				w.sendHint(hint)
 			}
-			return w.own, w.decide(w.own)
-		case hint := <-hints:
-			w.sendHint(hint)
+			if answered {
+				return w.own, w.decide(w.own)
+			}
 		case <-shared:
 			shared = nil
 			if f := w.flight.winner; f != w.own {
@@ -272,12 +272,12 @@ func (w *waiter) stream(f *fetch) (decision, error) {
 	rp.meta, rp.length = &a.meta, a.length
 	if q.wantsRange(rp.meta) && a.reason == outcome.None && (a.length < 0 || a.meta.Coding != coding.Identity) {
 		// A range needs the decoded length, which only the whole body has.
-		for !isClosed(f.settled) {
+		for settled := f.whenSettled(); !isClosed(settled); {
 			if f != w.own && f.idle() >= h.settings.LockAge {
 				return waitAgain, nil
 			}
 			select {
-			case <-f.settled:
+			case <-settled:
 			case <-time.After(h.settings.LockAge - f.idle()%h.settings.LockAge):
 			case <-q.r.Context().Done():
 				return w.act(nil, giveUp)

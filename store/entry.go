@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
@@ -51,17 +52,27 @@ type Meta struct {
 
 // Entry is a stored response: its Meta, its body in each coding that has been
 // asked for, and a little state that is safe to change concurrently.
+//
+// A small entry is two objects: this, and its bytes. The collector visits each
+// in every cycle, and each is a cache miss for a hit on a cold page.
 type Entry struct {
 	checked atomic.Uint64 // the local purge log's head when last compared with it
 	cut     atomic.Int64  // lifetime lost to a soft purge
 	Hits    atomic.Uint64
-	bodies  [coding.Count]atomic.Pointer[[]byte]
+	body    []byte
+	held    coding.Coding // the body's
 	Meta
 
+	recoded   atomic.Pointer[recodings]
 	staleRead atomic.Int64 // how long after expiry it was last read
 	failure   atomic.Pointer[Failure]
-	recoding  sync.Mutex
-	asked     [coding.Count]bool
+}
+
+// recodings are the bodies that an entry has gained.
+type recodings struct {
+	bodies [coding.Count]atomic.Pointer[[]byte]
+	mu     sync.Mutex
+	asked  [coding.Count]bool
 }
 
 // Failure is the last failed attempt to refresh an entry.
@@ -73,22 +84,55 @@ type Failure struct {
 // NewEntry makes an entry whose body is held in the given coding: the origin's
 // own or, if that is Identity, any.
 func NewEntry(meta Meta, held coding.Coding, body []byte) *Entry {
-	e := &Entry{Meta: meta}
+	e := &Entry{Meta: meta, held: held, body: body}
 	if e.ID == 0 {
 		e.ID = rand.Uint64()
 	}
 	e.checked.Store(meta.Position.Local)
-	e.bodies[held].Store(&body)
+	e.pack()
 	return e
 }
 
-// Renewed makes an entry with new metadata and e's body.
+func (m *Meta) texts() [8]*string {
+	return [...]*string{&m.Key.ID, (*string)(&m.Header), &m.Vary, &m.Key.Host, &m.Key.URI, &m.VariantLabel, &m.Tags, &m.Sequel}
+}
+
+// maxPacked is the size up to which a body is worth copying to lie by its text.
+const maxPacked = 4 << 10
+
+// pack moves the texts and a small body into one allocation. That also lets go
+// of whatever they were part of, such as a request line.
+func (e *Entry) pack() {
+	packed := make([]byte, 0, e.packedSize())
+	for _, text := range e.texts() {
+		if start := len(packed); *text != "" {
+			packed = append(packed, *text...)
+			*text = unsafe.String(&packed[start], len(*text)) // these bytes never change again
+		}
+	}
+	if len(e.body) <= maxPacked {
+		e.body = append(packed, e.body...)[len(packed):]
+	}
+}
+
+func (e *Entry) packedSize() (size int) {
+	for _, text := range e.texts() {
+		size += len(*text)
+	}
+	if len(e.body) <= maxPacked {
+		size += len(e.body)
+	}
+	return size
+}
+
+// Renewed makes an entry with new metadata and e's bodies.
 func (e *Entry) Renewed(meta Meta) *Entry {
 	meta.Coding, meta.Length = e.Coding, e.Length
-	held, body := e.Held()
-	renewed := NewEntry(meta, held, body)
-	for c := range e.bodies {
-		renewed.bodies[c].Store(e.bodies[c].Load())
+	renewed := NewEntry(meta, e.held, e.body)
+	if old := e.recoded.Load(); old != nil {
+		for c := range old.bodies {
+			renewed.recodings().bodies[c].Store(old.bodies[c].Load())
+		}
 	}
 	return renewed
 }
@@ -136,8 +180,13 @@ func (e *Entry) NoteFailure(c rules.Condition) { e.failure.Store(&Failure{c, tim
 
 // Body returns the body in a coding, if the entry holds it.
 func (e *Entry) Body(c coding.Coding) ([]byte, bool) {
-	if body := e.bodies[c].Load(); body != nil {
-		return *body, true
+	if c == e.held {
+		return e.body, true
+	}
+	if r := e.recoded.Load(); r != nil {
+		if body := r.bodies[c].Load(); body != nil {
+			return *body, true
+		}
 	}
 	return nil, false
 }
@@ -145,22 +194,28 @@ func (e *Entry) Body(c coding.Coding) ([]byte, bool) {
 // Held returns the body in a coding from which all others can be made: the
 // origin's if it compressed, else a compressed one if there is any.
 func (e *Entry) Held() (coding.Coding, []byte) {
-	c := e.Coding
-	if c == coding.Identity {
-		c = coding.Count - 1
-		for e.bodies[c].Load() == nil {
-			c--
+	for c := coding.Count - 1; e.Coding == coding.Identity && c > e.held; c-- {
+		if body, ok := e.Body(c); ok {
+			return c, body
 		}
 	}
-	return c, *e.bodies[c].Load()
+	return e.held, e.body
+}
+
+func (e *Entry) recodings() *recodings {
+	if e.recoded.Load() == nil {
+		e.recoded.CompareAndSwap(nil, new(recodings))
+	}
+	return e.recoded.Load()
 }
 
 // Recode returns the body in a coding, and holds it from then on. However many
 // ask at once, it is made once. If thrifty, it is held only from the second
 // request: one crawler should not double the size of every page.
 func (e *Entry) Recode(c coding.Coding, thrifty bool) ([]byte, error) {
-	e.recoding.Lock()
-	defer e.recoding.Unlock()
+	r := e.recodings()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if body, ok := e.Body(c); ok {
 		return body, nil
 	}
@@ -173,25 +228,35 @@ func (e *Entry) Recode(c coding.Coding, thrifty bool) ([]byte, error) {
 		}
 	}
 	body := coding.Encode(c, plain)
-	if !thrifty || e.asked[c] {
-		e.bodies[c].Store(&body)
+	if !thrifty || r.asked[c] {
+		r.bodies[c].Store(&body)
 	}
-	e.asked[c] = true
+	r.asked[c] = true
 	return body, nil
 }
 
-// entryOverhead is the Entry struct, rounded up to its allocation class.
-const entryOverhead = 416
+// The sizes of the structs, rounded up to their allocation classes.
+const (
+	entrySize     = 416
+	recodingsSize = 48 + 24*int(coding.Count-1)
+)
 
 // Weight is the bytes of memory that the entry holds.
 func (e *Entry) Weight() int {
-	weight := entryOverhead + len(e.Header) + len(e.Key.ID) + len(e.Key.Host) + len(e.Key.URI) +
-		len(e.Vary) + len(e.VariantLabel) + len(e.Tags) + len(e.Sequel)
-	for c := range coding.Count {
-		if body, ok := e.Body(c); ok {
-			weight += 24 + cap(body)
+	weight := entrySize + allocated(e.packedSize())
+	if len(e.body) > maxPacked {
+		weight += allocated(cap(e.body))
+	}
+	if r := e.recoded.Load(); r != nil {
+		weight += recodingsSize
+		for c := range r.bodies {
+			if body := r.bodies[c].Load(); body != nil {
+				weight += allocated(cap(*body))
+			}
 		}
 	}
-	// The allocator rounds sizes up, by this much on average.
-	return weight + weight/16
+	return weight
 }
+
+// allocated is what the allocator rounds a size up to, on average.
+func allocated(size int) int { return size + size/16 }

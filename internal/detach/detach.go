@@ -38,12 +38,15 @@ func Request(r *http.Request, w http.ResponseWriter, plan *routes.Plan, edit fun
 
 	repl := caddy.NewReplacer()
 	detached := caddyhttp.PrepareRequest(clone, repl, w, server(r))
-	// The replacer is bound to this pointer, so the request changes in place.
-	*detached = *detached.WithContext(context.WithValue(detached.Context(), caddyhttp.OriginalRequestCtxKey, original))
+	if original.Method != clone.Method || original.RequestURI != clone.RequestURI || originalURL != *clone.URL || original.RemoteAddr != clone.RemoteAddr {
+		// The replacer is bound to this pointer, so the request changes in place.
+		*detached = *detached.WithContext(context.WithValue(detached.Context(), caddyhttp.OriginalRequestCtxKey, original))
+	}
 
-	maps.Copy(vars(detached), vars(r))
-	delete(vars(detached), "uuid") // made lazily, in place
-	if id, asked := vars(r)["uuid"].(fmt.Stringer); asked {
+	own, inherited := vars(detached), vars(r)
+	maps.Copy(own, inherited)
+	if id, asked := inherited["uuid"].(fmt.Stringer); asked {
+		delete(own, "uuid") // made lazily, in place
 		repl.Set("http.request.uuid", id.String())
 	}
 	maps.Copy(routes.Groups(detached), routes.Groups(r))
@@ -55,16 +58,11 @@ func inheritPlaceholders(detached, r *http.Request, w http.ResponseWriter, plan 
 	// A copy of the replacer has the providers as they are now, and shares
 	// the values that were Set, which have a lock.
 	repl, parent := Replacer(detached), *Replacer(r)
-	fixed := map[string]any{}
 	for _, output := range plan.FixedOutputs {
 		if value, ok := parent.Get(output); ok {
-			fixed[output] = value
+			repl.Map(func(key string) (any, bool) { return value, key == output })
 		}
 	}
-	repl.Map(func(key string) (any, bool) {
-		value, ok := fixed[key]
-		return value, ok
-	})
 	// A map's outputs are computed when read, from the request that the map saw.
 	for _, m := range plan.Maps {
 		ran := func(output string) bool {

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -15,7 +14,6 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/names"
 	"github.com/breakwater-cache/breakwater/internal/routes"
 	"github.com/breakwater-cache/breakwater/internal/rules"
-	"github.com/breakwater-cache/breakwater/store"
 )
 
 // MaxLength is the size of the longest key.
@@ -57,9 +55,9 @@ type Sent struct {
 	URL                *url.URL
 }
 
-// ID builds a request's key from the URI that the client sent and the request
+// ID builds a request's key in buffer, from the URI that the client sent and the request
 // as it is now. It sets v.Unkeyed if it leaves out or reorders part of a query.
-func (b *Builder) ID(buffer []byte, r *http.Request, sent Sent, v *Visitor, repl *caddy.Replacer, refusal string) string {
+func (b *Builder) ID(buffer []byte, r *http.Request, sent Sent, v *Visitor, repl *caddy.Replacer, refusal string) []byte {
 	id := append(append(buffer[:0], b.scope[:]...), flag(v.Credentialed), flag(r.TLS != nil))
 	host, uri := strings.ToLower(r.Host), b.uri(sent.RequestURI)
 	v.Unkeyed = v.Unkeyed || uri != sent.RequestURI || host != r.Host
@@ -84,7 +82,7 @@ func (b *Builder) ID(buffer []byte, r *http.Request, sent Sent, v *Visitor, repl
 	for _, extra := range b.Extra {
 		id = appendPart(id, 'e', extra, repl.ReplaceAll(extra, ""))
 	}
-	return string(id)
+	return id
 }
 
 func flag(b bool) byte {
@@ -210,6 +208,8 @@ func (k *Rules) uri(requestURI string) string {
 	}
 }
 
+var unsharedFields = slices.Concat(overrideFields, rules.ConditionalFields, []string{"Connection", "Upgrade", "Cache-Control", "Pragma"})
+
 // Share turns a copy of a request, and of Caddy's record of its original, into
 // one that asks for the whole response and has nothing that the key leaves out.
 func (k *Rules) Share(r, sent *http.Request) {
@@ -219,68 +219,15 @@ func (k *Rules) Share(r, sent *http.Request) {
 		request.URL.RawQuery = k.rewrittenQuery(request.URL.RawQuery, sent.URL.RawQuery)
 	}
 	r.Host = strings.ToLower(r.Host)
-	for _, fields := range [][]string{overrideFields, rules.ConditionalFields, {"Connection", "Upgrade", "Cache-Control", "Pragma"}} {
-		for _, name := range fields {
+	for name, values := range r.Header {
+		if name == "Cookie" {
+			r.Header[name] = k.sharedCookies(values)
+		}
+		if slices.Contains(unsharedFields, name) || name == "Cookie" && r.Header[name] == nil {
 			delete(r.Header, name)
 		}
 	}
-	if r.Header["Cookie"] = k.sharedCookies(r.Header["Cookie"]); r.Header["Cookie"] == nil {
-		delete(r.Header, "Cookie")
-	}
-	r.Header.Add("Surrogate-Capability", rules.SurrogateName+`="Surrogate/1.0"`)
+	r.Header["Surrogate-Capability"] = append(r.Header["Surrogate-Capability"], rules.SurrogateName+`="Surrogate/1.0"`)
 	// One encoding for all: the cache makes the others from it.
 	r.Header["Accept-Encoding"] = []string{"gzip"}
-}
-
-// varied is the value of a field as the origin sees it in a shared fetch.
-func (k *Rules) varied(header http.Header, name string) (value string, present bool) {
-	lines := header[name]
-	if name == "Cookie" {
-		lines = k.sharedCookies(lines)
-	}
-	return rules.NormalizeVaried(name, lines), len(lines) > 0
-}
-
-// Variant returns the variant that a request selects. It is a digest, so it has
-// a fixed size and gives no credential away.
-func (k *Rules) Variant(header http.Header, fields string) (variant store.Variant) {
-	if fields == "" {
-		return variant
-	}
-	var buffer [256]byte
-	text := buffer[:0]
-	for name := range strings.SplitSeq(fields, ",") {
-		value, present := k.varied(header, name)
-		text = appendPart(text, flag(present), name, value)
-	}
-	digest := sha256.Sum256(text)
-	return store.Variant(digest[:])
-}
-
-// maxLabelValue is how much of each field a variant's label shows.
-const maxLabelValue = 60
-
-// VariantLabel describes the variant that a request selects, for people.
-func (k *Rules) VariantLabel(header http.Header, fields string) string {
-	if fields == "" {
-		return ""
-	}
-	var parts []string
-	for name := range strings.SplitSeq(fields, ",") {
-		switch value, present := k.varied(header, name); {
-		case !present:
-			parts = append(parts, name+" absent")
-		case isDescriptiveField(name):
-			parts = append(parts, name+": "+strconv.Quote(value[:min(len(value), maxLabelValue)]))
-		default:
-			parts = append(parts, name+" hidden")
-		}
-	}
-	return strings.Join(parts, ", ")
-}
-
-// isDescriptiveField reports whether a field is sure to hold no credential.
-func isDescriptiveField(name string) bool {
-	return name == "Origin" || name == "User-Agent" || name == "X-Requested-With" ||
-		strings.HasPrefix(name, "Accept") || strings.HasPrefix(name, "Sec-Ch-") || strings.HasPrefix(name, "Sec-Fetch-")
 }

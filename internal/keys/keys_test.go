@@ -20,7 +20,7 @@ var builder = NewBuilder("scope", &Rules{
 func keyAndFetch(query, cookie string) (key string, fetch [2]string, v Visitor) {
 	r := &http.Request{Host: "a", URL: &url.URL{Path: "/", RawQuery: query}, RequestURI: "/?" + query, Header: http.Header{"Cookie": {cookie}}}
 	v = builder.Scan(r)
-	key = builder.ID(nil, r, Sent{RequestURI: r.RequestURI, URL: r.URL}, &v, caddy.NewReplacer(), "")
+	key = string(builder.ID(nil, r, Sent{RequestURI: r.RequestURI, URL: r.URL}, &v, caddy.NewReplacer(), ""))
 	builder.Share(r, &http.Request{URL: &url.URL{RawQuery: query}})
 	return key, [2]string{r.RequestURI, r.Header.Get("Cookie")}, v
 }

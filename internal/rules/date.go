@@ -37,8 +37,12 @@ func afterWeekday(date string) string {
 // that an origin took seven seconds to build is not seven seconds old.
 func initialAge(header http.Header, sent, received time.Time) time.Duration {
 	var age time.Duration
-	if date, ok := parseDate(header["Date"]); ok {
-		age = min(max(0, received.Sub(date.Add(time.Second))), maxDelta*time.Second)
+	// Most responses are dated this very second, and comparing is quicker than parsing.
+	var buffer [len(http.TimeFormat)]byte
+	if lines := header["Date"]; len(lines) == 1 && lines[0] != string(received.UTC().AppendFormat(buffer[:0], http.TimeFormat)) {
+		if date, ok := parseDate(lines); ok {
+			age = min(max(0, received.Sub(date.Add(time.Second))), maxDelta*time.Second)
+		}
 	}
 	for first := range members(header["Age"], ",") {
 		if stated, ok := parseDelta(first); ok {

@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 var hopByHop = []string{
@@ -17,14 +19,11 @@ var TagFields = []string{"Surrogate-Key", "Xkey", "X-Cache-Tags", "Cache-Tags", 
 // CacheOnlyFields are addressed to this cache, and never reach visitors.
 var CacheOnlyFields = append([]string{"X-Accel-Expires"}, TagFields...)
 
-// Unrelayed lists the fields of a response that stop at the cache: its own, and
-// those that describe one connection.
-func Unrelayed(header http.Header) []string {
-	fields := slices.Concat(hopByHop, CacheOnlyFields)
-	for name := range members(header["Connection"], ",") {
-		fields = append(fields, http.CanonicalHeaderKey(name))
-	}
-	return fields
+// Unrelayed reports whether a field of a response stops at the cache: it is the
+// cache's own, or describes one connection.
+func Unrelayed(header http.Header, name string) bool {
+	return slices.Contains(hopByHop, name) || slices.Contains(CacheOnlyFields, name) ||
+		httpguts.HeaderValuesContainsToken(header["Connection"], name)
 }
 
 // Tags returns a response's purge tags, separated by single spaces.

@@ -83,7 +83,7 @@ type Body struct {
 	lingers  int64 // of its lingering ones
 	kept     bool
 	err      error // io.EOF once it is complete
-	readers  map[*Reader]struct{}
+	readers  []*Reader
 
 	recodeMu sync.Mutex
 	recoded  [coding.Count]*Body
@@ -98,7 +98,7 @@ func (c chunk) end() int64 { return c.start + int64(len(c.data)) }
 
 // New starts an empty body.
 func New(opts Options) *Body {
-	b := &Body{opts: opts, kept: opts.Keep && opts.Length <= opts.Limit, readers: map[*Reader]struct{}{}}
+	b := &Body{opts: opts, kept: opts.Keep && opts.Length <= opts.Limit}
 	b.grew.L, b.advanced.L = &b.mu, &b.mu
 	if b.kept && opts.Length > 0 {
 		// One exact chunk becomes the stored body without a copy.
@@ -191,7 +191,7 @@ func (b *Body) keepPace() {
 			return
 		}
 		slowest, fastest := int64(math.MaxInt64), int64(0)
-		for r := range b.readers {
+		for _, r := range b.readers {
 			fastest = max(fastest, r.position)
 			if r.position >= b.base() {
 				slowest = min(slowest, r.position)

@@ -3,6 +3,7 @@ package spool
 import (
 	"context"
 	"io"
+	"slices"
 	"sort"
 )
 
@@ -13,6 +14,7 @@ type Reader struct {
 	BeforeWait func() error
 
 	body     *Body
+	place    int // among the body's readers, while it is open
 	position int64
 	err      error
 	unwatch  func() bool
@@ -26,9 +28,10 @@ func (b *Body) Open(ctx context.Context) *Reader {
 	if b.base() > 0 || b.err == ErrDeserted {
 		return nil
 	}
-	r := &Reader{body: b}
-	b.readers[r] = struct{}{}
-	r.unwatch = context.AfterFunc(ctx, r.Close)
+	r := &Reader{body: b, place: len(b.readers)}
+	if b.readers = append(b.readers, r); ctx.Done() != nil {
+		r.unwatch = context.AfterFunc(ctx, r.Close)
+	}
 	return r
 }
 
@@ -37,11 +40,16 @@ func (r *Reader) Close() {
 	b := r.body
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	r.unwatch()
+	if r.unwatch != nil {
+		r.unwatch()
+	}
 	if r.err == nil {
 		r.err = io.ErrClosedPipe
 	}
-	delete(b.readers, r)
+	if last := len(b.readers) - 1; r.place <= last && b.readers[r.place] == r {
+		b.readers[last].place, b.readers[r.place] = r.place, b.readers[last]
+		b.readers = slices.Delete(b.readers, last, last+1)
+	}
 	switch {
 	case len(b.readers) > 0:
 		b.grew.Broadcast()

@@ -3,12 +3,15 @@ package memory
 import (
 	"hash/maphash"
 	"sync"
+
+	"github.com/breakwater-cache/breakwater/store"
 )
 
 const shards = 128
 
-// urlIndex finds the slots of a URL across scopes, schemes and classes of
-// visitor, and counts the fetches of it that are under way.
+// urlIndex finds the keys of a URL across scopes, schemes and classes of
+// visitor, and counts the fetches of it that are under way. It holds hashes, so
+// the collector has next to nothing to scan.
 type urlIndex struct {
 	seed   maphash.Seed
 	shards [shards]urlShard
@@ -16,21 +19,30 @@ type urlIndex struct {
 
 type urlShard struct {
 	sync.Mutex
-	first    map[uint64]*slot
+	first    map[uint64]link
+	others   map[uint64]map[uint64]int // for the URLs with several keys: links by key
 	fetching map[uint64]int
+}
+
+// link counts a key's slots. It has two while one replaces the other, or if it
+// is in both caches.
+type link struct {
+	key   uint64
+	slots int
 }
 
 func newURLIndex() *urlIndex {
 	x := &urlIndex{seed: maphash.MakeSeed()}
 	for i := range x.shards {
-		x.shards[i].first = map[uint64]*slot{}
+		x.shards[i].first = map[uint64]link{}
+		x.shards[i].others = map[uint64]map[uint64]int{}
 		x.shards[i].fetching = map[uint64]int{}
 	}
 	return x
 }
 
-func (x *urlIndex) hash(host, uri string) uint64 {
-	return maphash.Comparable(x.seed, [2]string{host, uri})
+func (x *urlIndex) hash(key *store.Key) uint64 {
+	return maphash.Comparable(x.seed, [2]string{key.Host, key.URI})
 }
 
 func (x *urlIndex) lock(url uint64) *urlShard {
@@ -39,31 +51,36 @@ func (x *urlIndex) lock(url uint64) *urlShard {
 	return shard
 }
 
-func (x *urlIndex) link(sl *slot) {
-	shard := x.lock(sl.url)
+func (x *urlIndex) link(url, key uint64) {
+	shard := x.lock(url)
 	defer shard.Unlock()
-	if sl.next = shard.first[sl.url]; sl.next != nil {
-		sl.next.previous = sl
+	switch first, others := shard.first[url], shard.others[url]; {
+	case others[key] > 0:
+		others[key]++
+	case first.slots == 0 || first.key == key:
+		shard.first[url] = link{key, first.slots + 1}
+	case others == nil:
+		shard.others[url] = map[uint64]int{key: 1}
+	default:
+		others[key] = 1
 	}
-	shard.first[sl.url] = sl
 }
 
-func (x *urlIndex) unlink(sl *slot) {
-	shard := x.lock(sl.url)
+func (x *urlIndex) unlink(url, key uint64) {
+	shard := x.lock(url)
 	defer shard.Unlock()
-	if sl.next != nil {
-		sl.next.previous = sl.previous
-	}
-	switch {
-	case sl.previous != nil:
-		sl.previous.next = sl.next
-	case shard.first[sl.url] != sl:
-	case sl.next != nil:
-		shard.first[sl.url] = sl.next
+	switch first, others := shard.first[url], shard.others[url]; {
+	case others[key] > 1:
+		others[key]--
+	case others[key] == 1:
+		if delete(others, key); len(others) == 0 {
+			delete(shard.others, url)
+		}
+	case first.slots > 1:
+		shard.first[url] = link{key, first.slots - 1}
 	default:
-		delete(shard.first, sl.url)
+		delete(shard.first, url)
 	}
-	sl.previous, sl.next = nil, nil
 }
 
 func (x *urlIndex) countFetch(url uint64, delta int) {
@@ -74,12 +91,17 @@ func (x *urlIndex) countFetch(url uint64, delta int) {
 	}
 }
 
-// lookUp returns at most limit of a URL's slots, and whether it is being fetched.
-func (x *urlIndex) lookUp(url uint64, limit int) (slots []*slot, fetching bool) {
+// lookUp returns at most limit of a URL's keys, and whether it is being fetched.
+func (x *urlIndex) lookUp(url uint64, limit int) (keys []uint64, fetching bool) {
 	shard := x.lock(url)
 	defer shard.Unlock()
-	for sl := shard.first[url]; sl != nil && len(slots) < limit; sl = sl.next {
-		slots = append(slots, sl)
+	if first, ok := shard.first[url]; ok {
+		keys = append(keys, first.key)
 	}
-	return slots, shard.fetching[url] > 0
+	for key := range shard.others[url] {
+		if keys = append(keys, key); len(keys) == limit {
+			break
+		}
+	}
+	return keys, shard.fetching[url] > 0
 }

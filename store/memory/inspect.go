@@ -36,17 +36,11 @@ func (s *Store) Full() bool { return int64(s.pages.WeightedSize()) > pageBudget(
 
 // Entries returns what is held for a URL, without counting as a read.
 func (s *Store) Entries(host, uri string) []*store.Entry {
-	var entries []*store.Entry
 	now := time.Now()
-	slots, _ := s.urls.lookUp(s.urls.hash(host, uri), maxSlotsPerURL)
-	for _, sl := range slots {
-		for _, e := range sl.entries {
-			if e.Key.Host == host && e.Key.URI == uri && e.Retention(now) > 0 && s.log.Admits(e) {
-				entries = append(entries, e)
-			}
-		}
-	}
-	return entries
+	entries, _ := s.entriesOf(host, uri)
+	return slices.DeleteFunc(entries, func(e *store.Entry) bool {
+		return e.Key.Host != host || e.Key.URI != uri || e.Retention(now) <= 0 || !s.log.Admits(e)
+	})
 }
 
 // hotSample is how many recently read pages Hottest looks at. It holds the
@@ -61,7 +55,7 @@ func (s *Store) Hottest(n int) []*store.Entry {
 	}
 	var sample []counted
 	for found := range s.pages.Hottest() {
-		for _, e := range found.Value.entries {
+		for _, e := range found.Value.entries() {
 			sample = append(sample, counted{e, e.Hits.Load()})
 		}
 		if len(sample) >= hotSample {

@@ -4,6 +4,7 @@ package memory
 
 import (
 	"context"
+	"hash/maphash"
 	"math"
 	"slices"
 	"sync"
@@ -20,7 +21,8 @@ type Store struct {
 	maxSize int64
 	// Negative entries and markers have a budget of their own, so that a
 	// flood of 404s cannot evict a page.
-	pages, negatives *otter.Cache[string, *slot]
+	pages, negatives *cache
+	seed             maphash.Seed
 	urls             *urlIndex
 	writers          [shards]sync.Mutex // by URL; one write spans both caches
 	evictions        atomic.Uint64
@@ -30,24 +32,37 @@ type Store struct {
 	sweeper sweeper
 }
 
-// slot is the variants of one key. Its entries never change: a write replaces
-// the slot.
-type slot struct {
-	entries []*store.Entry
-	one     [1]*store.Entry // backs entries for most keys, which saves a cache miss
-	vary    string
+// cache is keyed by a hash of the ID, which spares a hit an allocation and the
+// collector a pointer. IDs that collide take each other's place.
+type cache = otter.Cache[uint64, slot]
 
-	url            uint64
-	previous, next *slot // of the same URL; the index owns them
+// slot is the variants of one key. It never changes: a write replaces it.
+type slot struct {
+	first *store.Entry
+	all   *[]*store.Entry // nil if first is the only one
 }
 
-// slotOverhead is the slot, otter's node and sketch, and their places in two
-// tables that grow by doubling.
-const slotOverhead = 384
+func slotOf(entries []*store.Entry) slot {
+	if len(entries) == 1 {
+		return slot{first: entries[0]}
+	}
+	return slot{entries[0], new(slices.Clone(entries))}
+}
+
+func (sl slot) entries() []*store.Entry {
+	if sl.all == nil {
+		return []*store.Entry{sl.first}
+	}
+	return *sl.all
+}
+
+// slotOverhead is otter's node and sketch, and a place in two tables that grow
+// by doubling.
+const slotOverhead = 192
 
 // New returns a store that holds at most maxSize bytes.
 func New(maxSize int64) *Store {
-	s := &Store{maxSize: maxSize, urls: newURLIndex(), log: store.NewLog(0)}
+	s := &Store{maxSize: maxSize, seed: maphash.MakeSeed(), urls: newURLIndex(), log: store.NewLog(0)}
 	s.pages = s.newCache(pageBudget(maxSize))
 	s.negatives = s.newCache(maxSize - pageBudget(maxSize))
 	return s
@@ -55,32 +70,32 @@ func New(maxSize int64) *Store {
 
 func pageBudget(maxSize int64) int64 { return maxSize - maxSize/10 }
 
-func (s *Store) newCache(size int64) *otter.Cache[string, *slot] {
-	return otter.Must(&otter.Options[string, *slot]{
+func (s *Store) newCache(size int64) *cache {
+	return otter.Must(&otter.Options[uint64, slot]{
 		MaximumWeight: uint64(max(size, 1)),
-		Weigher: func(_ string, sl *slot) uint32 {
+		Weigher: func(_ uint64, sl slot) uint32 {
 			weight := slotOverhead
-			for _, e := range sl.entries {
+			for _, e := range sl.entries() {
 				weight += e.Weight()
 			}
 			return uint32(min(int64(weight), math.MaxUint32))
 		},
-		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[string, *slot]) time.Duration {
+		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[uint64, slot]) time.Duration {
 			return e.Value.retention(time.Now())
 		}),
-		OnAtomicDeletion: func(e otter.DeletionEvent[string, *slot]) {
-			s.urls.unlink(e.Value)
+		OnAtomicDeletion: func(e otter.DeletionEvent[uint64, slot]) {
+			s.urls.unlink(s.urls.hash(&e.Value.first.Key), e.Key)
 			if e.Cause == otter.CauseOverflow {
-				s.evictions.Add(uint64(len(e.Value.entries)))
+				s.evictions.Add(uint64(len(e.Value.entries())))
 			}
 		},
 	})
 }
 
 // retention is never zero, which otter would take for "unchanged".
-func (sl *slot) retention(now time.Time) time.Duration {
+func (sl slot) retention(now time.Time) time.Duration {
 	longest := time.Nanosecond
-	for _, e := range sl.entries {
+	for _, e := range sl.entries() {
 		longest = max(longest, e.Retention(now))
 	}
 	return longest
@@ -88,12 +103,12 @@ func (sl *slot) retention(now time.Time) time.Duration {
 
 // Get implements store.Store.
 func (s *Store) Get(_ context.Context, key *store.Key, selector store.Selector) (*store.Entry, string) {
-	return s.Lookup(key.ID, selector, time.Now())
+	return s.Lookup([]byte(key.ID), selector, time.Now())
 }
 
 // Lookup is Get for the hit path. It takes no lock, unless there has been a
 // purge since the entry was last read.
-func (s *Store) Lookup(id string, selector store.Selector, now time.Time) (e *store.Entry, vary string) {
+func (s *Store) Lookup(id []byte, selector store.Selector, now time.Time) (e *store.Entry, vary string) {
 	e, vary = s.find(s.pages, id, selector, now)
 	if e != nil {
 		return e, vary
@@ -105,16 +120,17 @@ func (s *Store) Lookup(id string, selector store.Selector, now time.Time) (e *st
 	return e, vary
 }
 
-func (s *Store) find(cache *otter.Cache[string, *slot], id string, selector store.Selector, now time.Time) (*store.Entry, string) {
-	sl, ok := cache.GetIfPresent(id)
-	if !ok {
+func (s *Store) find(c *cache, id []byte, selector store.Selector, now time.Time) (*store.Entry, string) {
+	hash := maphash.Bytes(s.seed, id)
+	sl, ok := c.GetIfPresent(hash)
+	if !ok || sl.first.Key.ID != string(id) {
 		return nil, ""
 	}
-	var variant store.Variant
-	if sl.vary != "" {
-		variant = selector(sl.vary)
+	vary, variant := sl.first.Vary, store.Variant{}
+	if vary != "" {
+		variant = selector(vary)
 	}
-	for _, e := range sl.entries {
+	for _, e := range sl.entries() {
 		if e.Variant != variant {
 			continue
 		}
@@ -127,12 +143,12 @@ func (s *Store) find(cache *otter.Cache[string, *slot], id string, selector stor
 				break
 			}
 			if e.MarkRead(now) {
-				cache.SetExpiresAfter(id, sl.retention(now))
+				c.SetExpiresAfter(hash, sl.retention(now))
 			}
 		}
-		return e, sl.vary
+		return e, vary
 	}
-	return nil, sl.vary
+	return nil, vary
 }
 
 // Position implements store.Store.
@@ -142,7 +158,7 @@ func (s *Store) Position() store.Position { return store.Position{Local: s.log.H
 // enough, so it only looks again: a fetch may have finished since the miss.
 func (s *Store) Lock(_ context.Context, claim store.Claim) (store.Lease, *store.Entry, error) {
 	now := time.Now()
-	if e, _ := s.Lookup(claim.Key.ID, claim.Selector, now); claim.Settles(e, now) {
+	if e, _ := s.Lookup([]byte(claim.Key.ID), claim.Selector, now); claim.Settles(e, now) {
 		return nil, e, nil
 	}
 	return func() {}, nil, nil
@@ -161,7 +177,7 @@ func (s *Store) Put(e *store.Entry) error {
 	if home == s.negatives {
 		other = s.pages
 	}
-	siblings, strangers := entriesIn(home, id), entriesIn(other, id)
+	siblings, strangers := s.entriesIn(home, id), s.entriesIn(other, id)
 	if slices.Contains(siblings, e) {
 		return nil
 	}
@@ -203,46 +219,58 @@ func (s *Store) Reweigh(e *store.Entry) {
 // rewrite writes e's slot again, less the entries to drop, if e is in it.
 func (s *Store) rewrite(e *store.Entry, drop func(*store.Entry) bool) {
 	defer s.lockKey(&e.Key).Unlock()
-	cache := s.cacheFor(e)
-	entries := entriesIn(cache, e.Key.ID)
+	home := s.cacheFor(e)
+	entries := s.entriesIn(home, e.Key.ID)
 	if slices.ContainsFunc(entries, func(old *store.Entry) bool { return old.ID == e.ID }) {
-		s.write(cache, e.Key.ID, without(entries, drop))
+		s.write(home, e.Key.ID, without(entries, drop))
 	}
 }
 
-func (s *Store) write(cache *otter.Cache[string, *slot], id string, entries []*store.Entry) {
+func (s *Store) write(c *cache, id string, entries []*store.Entry) {
+	hash := maphash.String(s.seed, id)
 	if len(entries) == 0 {
-		cache.Invalidate(id)
+		c.Invalidate(hash)
 		return
 	}
-	first := entries[0]
-	sl := &slot{entries: entries, vary: first.Vary, url: s.urls.hash(first.Key.Host, first.Key.URI)}
-	if len(entries) == 1 {
-		sl.one[0] = first
-		sl.entries = sl.one[:]
-	}
-	s.urls.link(sl)
-	cache.Set(id, sl)
+	s.urls.link(s.urls.hash(&entries[0].Key), hash)
+	c.Set(hash, slotOf(entries))
 }
 
 func (s *Store) lockKey(key *store.Key) *sync.Mutex {
-	mu := &s.writers[s.urls.hash(key.Host, key.URI)%shards]
+	mu := &s.writers[s.urls.hash(key)%shards]
 	mu.Lock()
 	return mu
 }
 
-func (s *Store) cacheFor(e *store.Entry) *otter.Cache[string, *slot] {
+func (s *Store) cacheFor(e *store.Entry) *cache {
 	if e.Kind == store.Page {
 		return s.pages
 	}
 	return s.negatives
 }
 
-func entriesIn(cache *otter.Cache[string, *slot], id string) []*store.Entry {
-	if found, ok := cache.GetEntryQuietly(id); ok {
-		return found.Value.entries
+func (s *Store) entriesIn(c *cache, id string) []*store.Entry {
+	if found, ok := c.GetEntryQuietly(maphash.String(s.seed, id)); ok && found.Value.first.Key.ID == id {
+		return found.Value.entries()
 	}
 	return nil
+}
+
+// entriesOf returns the entries of at most maxKeysPerURL keys of a URL. With
+// more set, there may be others: it has more keys, or is being fetched or written.
+func (s *Store) entriesOf(host, uri string) (entries []*store.Entry, more bool) {
+	hashes, fetching := s.urls.lookUp(s.urls.hash(&store.Key{Host: host, URI: uri}), maxKeysPerURL)
+	more = fetching || len(hashes) == maxKeysPerURL
+	for _, hash := range hashes {
+		held := len(entries)
+		for _, c := range [...]*cache{s.pages, s.negatives} {
+			if found, ok := c.GetEntryQuietly(hash); ok {
+				entries = append(entries, found.Value.entries()...)
+			}
+		}
+		more = more || len(entries) == held
+	}
+	return entries, more
 }
 
 func without(entries []*store.Entry, drop func(*store.Entry) bool) []*store.Entry {

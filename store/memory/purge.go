@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -8,9 +9,9 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// maxSlotsPerURL bounds the work of looking at one URL. Keys with extras can
-// give a URL any number of slots.
-const maxSlotsPerURL = 100
+// maxKeysPerURL bounds the work of looking at one URL. Extras in the key can
+// give a URL any number of them.
+const maxKeysPerURL = 100
 
 // Purge implements store.Store.
 func (s *Store) Purge(purges []store.Purge) error {
@@ -27,10 +28,8 @@ func (s *Store) Purge(purges []store.Purge) error {
 	broad := floor > 0
 	for _, p := range purges {
 		if p.Match == store.MatchURI && p.Host != "" {
-			slots, _ := s.urls.lookUp(s.urls.hash(p.Host, p.Value), maxSlotsPerURL)
-			for _, sl := range slots {
-				s.dropPurged(sl)
-			}
+			entries, _ := s.entriesOf(p.Host, p.Value)
+			s.dropPurged(entries)
 		} else if !p.Soft {
 			broad = true
 		}
@@ -50,21 +49,16 @@ func (s *Store) Invalidate(host, uri string) {
 
 // Holds reports whether a response for the URL is stored or being fetched.
 func (s *Store) Holds(host, uri string) bool {
-	slots, fetching := s.urls.lookUp(s.urls.hash(host, uri), maxSlotsPerURL)
-	for _, sl := range slots {
-		if sl.entries[0].Kind != store.Marker {
-			return true
-		}
-	}
-	return fetching || len(slots) == maxSlotsPerURL
+	entries, more := s.entriesOf(host, uri)
+	return more || slices.ContainsFunc(entries, func(e *store.Entry) bool { return e.Kind != store.Marker })
 }
 
 // BeginFetch tells Invalidate that a key is being fetched, until EndFetch. It
 // must come before the fetch takes its Position.
-func (s *Store) BeginFetch(key *store.Key) { s.urls.countFetch(s.urls.hash(key.Host, key.URI), 1) }
+func (s *Store) BeginFetch(key *store.Key) { s.urls.countFetch(s.urls.hash(key), 1) }
 
 // EndFetch undoes BeginFetch. It must come after the fetch's Put.
-func (s *Store) EndFetch(key *store.Key) { s.urls.countFetch(s.urls.hash(key.Host, key.URI), -1) }
+func (s *Store) EndFetch(key *store.Key) { s.urls.countFetch(s.urls.hash(key), -1) }
 
 // PurgedSince reports whether a hard purge since a position matches.
 func (s *Store) PurgedSince(p store.Position, key *store.Key, tags string) bool {
@@ -80,16 +74,16 @@ func (s *Store) Admits(e *store.Entry) bool { return s.log.Admits(e) }
 func (s *Store) sweep() {
 	head := s.log.Head()
 	for sl := range s.pages.Values() {
-		s.dropPurged(sl)
+		s.dropPurged(sl.entries())
 	}
 	for sl := range s.negatives.Values() {
-		s.dropPurged(sl)
+		s.dropPurged(sl.entries())
 	}
 	s.sweeper.reached.Store(head)
 }
 
-func (s *Store) dropPurged(sl *slot) {
-	for _, e := range sl.entries {
+func (s *Store) dropPurged(entries []*store.Entry) {
+	for _, e := range entries {
 		if !s.log.Admits(e) {
 			s.Delete(e)
 		}

@@ -163,7 +163,7 @@ func (s *Store) take(r *reading, found []any, keys []string, local store.Positio
 	}
 	switch err := s.memory.Put(e); {
 	case errors.Is(err, store.ErrSuperseded):
-		r.entry, _ = s.memory.Lookup(r.key.ID, r.selector, time.Now())
+		r.entry, _ = s.memory.Get(s.ctx, r.key, r.selector)
 	case !errors.Is(err, store.ErrPurged):
 		r.entry = e
 	}
