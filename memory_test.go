@@ -174,3 +174,28 @@ func TestConversionThatNobodyReadsSetsNoPace(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 5+24<<20, n)
 }
+
+func TestFullCacheSendsTheEncodingThatItHas(t *testing.T) {
+	text := strings.Repeat("words ", 1000)
+	c := rig.Start(t, `cache { ttl 1h; max_size 1MB }; header Content-Type text/plain; respond /filler/* `+noise(20_000)+`; respond "`+text+`"`)
+	const browser = "Accept-Encoding: gzip, br"
+	for _, path := range []string{"/roomy", "/full"} {
+		for range 20 { // enough to outlast the filler
+			c.Get(path, "Accept-Encoding: gzip").Has("Content-Encoding: gzip")
+		}
+	}
+	c.Get("/roomy", browser).Has("Content-Encoding: br")
+	fillers := 0
+	servers.Until(t, "pages are evicted", func() bool {
+		fillers++
+		c.Get(fmt.Sprint("/filler/", fillers))
+		return c.Stats().Stores[0].Evictions > 0
+	})
+	assert.Equal(t, text, c.Get("/full", browser).Is(200, "", "hit").Has("Content-Encoding: gzip").Plain())
+	assert.Equal(t, text, c.Get("/full", "Accept-Encoding: br").Is(200, "", "hit").Has("Content-Encoding: br").Plain())
+	c.Get("/full").Is(200, text, "hit")
+	for range 300 {
+		c.Get("/full", browser)
+	}
+	c.Get("/full", browser).Has("Content-Encoding: br")
+}

@@ -82,14 +82,30 @@ func (h *Handler) sendEntry(q *request, e *store.Entry) error {
 	body, held := e.Body(rp.coding)
 	if !held {
 		var err error
-		if body, err = e.Recode(rp.coding, h.memory.Full()); err != nil {
+		if body, err = h.recode(q, e); err != nil {
 			h.memory.Delete(e)
 			return caddyhttp.Error(http.StatusBadGateway, err)
 		}
-		h.memory.Reweigh(e)
 	}
 	rp.body, rp.length = body, int64(len(body))
 	return h.send(q)
+}
+
+// recode finds a body for a reply whose coding the entry lacks. In a full cache,
+// a second compressed body would push out a page to save a few bytes in a
+// hundred, so a page that is not hot changes the reply's coding if it can.
+func (h *Handler) recode(q *request, e *store.Entry) ([]byte, error) {
+	rp, full := &q.reply, h.memory.Full()
+	if held, body := e.Held(); full && !rp.hot && rp.coding != coding.Identity && held != coding.Identity &&
+		coding.ParseAccept(q.visitor.AcceptEncoding)[held] > 0 {
+		rp.coding = held
+		return body, nil
+	}
+	body, err := e.Recode(rp.coding, full)
+	if _, gained := e.Body(rp.coding); gained {
+		h.memory.Reweigh(e)
+	}
+	return body, err
 }
 
 // send is the one place that makes a response from the cache. If the body is in

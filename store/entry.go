@@ -234,29 +234,3 @@ func (e *Entry) Recode(c coding.Coding, thrifty bool) ([]byte, error) {
 	r.asked[c] = true
 	return body, nil
 }
-
-// The sizes of the structs, rounded up to their allocation classes.
-const (
-	entrySize     = 416
-	recodingsSize = 48 + 24*int(coding.Count-1)
-)
-
-// Weight is the bytes of memory that the entry holds.
-func (e *Entry) Weight() int {
-	weight := entrySize + allocated(e.packedSize())
-	if len(e.body) > maxPacked {
-		weight += allocated(cap(e.body))
-	}
-	if r := e.recoded.Load(); r != nil {
-		weight += recodingsSize
-		for c := range r.bodies {
-			if body := r.bodies[c].Load(); body != nil {
-				weight += allocated(cap(*body))
-			}
-		}
-	}
-	return weight
-}
-
-// allocated is what the allocator rounds a size up to, on average.
-func allocated(size int) int { return size + size/16 }

@@ -83,3 +83,18 @@ func TestThriftyEntryHoldsACodingFromItsSecondRequest(t *testing.T) {
 		assert.Equal(t, want, held, err)
 	}
 }
+
+func TestAllocatedIsWhatTheRuntimeGives(t *testing.T) {
+	for size := 1; size < 200_000; size += 1 + size/50 {
+		assert.Equal(t, cap(slices.Grow([]byte(nil), size)), allocated(size), "%d bytes", size)
+	}
+}
+
+func TestEntryKeepsNoneOfItsCallersMemory(t *testing.T) {
+	body := []byte("body")
+	e := NewEntry(Meta{Key: Key{ID: "id", Host: "host", URI: "/uri"}, Tags: "a b", Header: "+A:b\n"}, coding.Identity, body)
+	clear(body)
+	held, _ := e.Body(coding.Identity)
+	assert.Equal(t, []string{"id", "host", "/uri", "a b", "b", "body"}, []string{e.Key.ID, e.Key.Host, e.Key.URI, e.Tags, e.Header.Get("A"), string(held)})
+	assert.Equal(t, len(held), cap(held), "appending to the body cannot reach anything else")
+}

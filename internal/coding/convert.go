@@ -13,7 +13,7 @@ import (
 )
 
 // EncoderSize is about the memory that one streaming encoder holds.
-const EncoderSize = 2 << 20
+const EncoderSize = 3 << 20
 
 // ErrTooLarge means that a body decodes to more than the limit.
 var ErrTooLarge = errors.New("decoded body is over the limit")
@@ -32,7 +32,7 @@ var encoders = [Count]sync.Pool{
 		w, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<19))
 		return w
 	}},
-	Brotli: {New: func() any { return brotli.NewWriterOptions(nil, brotli.WriterOptions{Quality: 4, LGWin: 19}) }},
+	Brotli: {New: func() any { return brotli.NewWriterOptions(nil, brotli.WriterOptions{Quality: 5, LGWin: 19}) }},
 }
 
 // cores bounds whole-body compressions at once: more would add memory, not speed.

@@ -1,5 +1,6 @@
-// Package cork lets the kernel send a large body in full packets. Caddy writes
-// one in 64 KiB pieces, and each would otherwise be pushed out by itself.
+// Package cork lets the kernel send a body in full packets. net/http writes the
+// first 4 KiB by themselves and Caddy the rest in 64 KiB pieces, each of which
+// would otherwise be pushed out alone.
 package cork
 
 import (
@@ -9,8 +10,9 @@ import (
 	"syscall"
 )
 
-// minSize is the size from which corking saves more than its two system calls cost.
-const minSize = 256 << 10
+// minSize is twice net/http's buffer. The end of a smaller body would still be in
+// that when the cork comes out.
+const minSize = 8 << 10
 
 type socketKey struct{}
 

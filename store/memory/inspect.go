@@ -31,8 +31,9 @@ func (s *Store) Usage() Usage {
 	}
 }
 
-// Full reports whether a new page would push out another.
-func (s *Store) Full() bool { return int64(s.pages.WeightedSize()) > pageBudget(s.maxSize)/20*19 }
+// Full reports whether the last page to go was pushed out for lack of room. It
+// takes no lock.
+func (s *Store) Full() bool { return s.full.Load() }
 
 // Entries returns what is held for a URL, without counting as a read.
 func (s *Store) Entries(host, uri string) []*store.Entry {

@@ -26,6 +26,7 @@ type Store struct {
 	urls             *urlIndex
 	writers          [shards]sync.Mutex // by URL; one write spans both caches
 	evictions        atomic.Uint64
+	full             atomic.Bool
 
 	log     *store.Log
 	purging sync.Mutex
@@ -87,6 +88,9 @@ func (s *Store) newCache(size int64) *cache {
 			s.urls.unlink(s.urls.hash(&e.Value.first.Key), e.Key)
 			if e.Cause == otter.CauseOverflow {
 				s.evictions.Add(uint64(len(e.Value.entries())))
+			}
+			if e.Cause != otter.CauseReplacement && e.Value.first.Kind == store.Page {
+				s.full.Store(e.Cause == otter.CauseOverflow)
 			}
 		},
 	})

@@ -2,7 +2,11 @@ package memory
 
 import (
 	"fmt"
+	"hash/maphash"
+	"maps"
+	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -47,9 +51,41 @@ func TestWeightsCoverTheHeapAndTheIndexFollowsEvictions(t *testing.T) {
 	assert.Less(t, liveHeap()-before, int64(size))
 	indexed := 0
 	for i := range s.urls.shards {
-		indexed += len(s.urls.shards[i].first)
+		for _, link := range s.urls.shards[i].first {
+			indexed += link.slots
+		}
 	}
 	assert.Equal(t, s.Usage().Pages, indexed)
+}
+
+func TestIndexFollowsEveryKeyOfAURL(t *testing.T) {
+	s, random := open(t, 1e7), rand.New(rand.NewPCG(1, 2))
+	held := map[string]*store.Entry{}
+	for range 2000 {
+		id := fmt.Sprint(random.IntN(4))
+		if old := held[id]; old != nil && random.IntN(3) > 0 {
+			s.Delete(old)
+			delete(held, id)
+		} else {
+			kind := []store.Kind{store.Page, store.Negative}[random.IntN(2)]
+			held[id] = storetest.Page(s, "/", "page", func(m *store.Meta) { m.Key.ID, m.Kind = id, kind })
+			require.NoError(t, s.Put(held[id]))
+		}
+		require.ElementsMatch(t, slices.Collect(maps.Values(held)), s.Entries("example.com", "/"))
+		require.Equal(t, len(held) > 0, s.Holds("example.com", "/"))
+	}
+}
+
+func TestKeysWhoseHashesCollideStayApart(t *testing.T) {
+	s := open(t, 1e7)
+	mine, theirs := storetest.Page(s, "/mine", "mine"), storetest.Page(s, "/theirs", "theirs")
+	hash := maphash.String(s.seed, mine.Key.ID)
+	s.urls.link(s.urls.hash(&theirs.Key), hash)
+	s.pages.Set(hash, slot{first: theirs})
+	assert.Empty(t, storetest.Read(t, s, "/mine", ""))
+	require.NoError(t, s.Put(mine))
+	assert.Equal(t, "mine", storetest.Read(t, s, "/mine", ""))
+	assert.False(t, s.Holds("example.com", "/theirs"))
 }
 
 func TestAddedEncodingIsWeighed(t *testing.T) {
