@@ -157,7 +157,7 @@ func (t *trip) failureOf(status int, err error) rules.Condition {
 	condition := rules.StatusCondition(status)
 	switch {
 	case !rules.IsOriginError(status):
-		if t.stale == nil || !t.h.inStaleWindow(t.stale, condition) {
+		if t.stale == nil || !t.h.inStaleWindow(t.stale, condition, time.Now()) {
 			return 0
 		}
 	case err == nil || status == http.StatusTooManyRequests:

@@ -50,6 +50,7 @@ func TestMistakesNameTheLineAndTheFix(t *testing.T) {
 		"compress deflate":               "br, zstd, gzip",
 		"ignore_headers Vary":            "Cache-Control, Expires, Set-Cookie",
 		"origin_concurrency 0":           "a whole number from 1",
+		"trust tempaltes":                `did you mean "templates"?`,
 		"key_extra host":                 "in braces",
 		"key_headers X-A,X-B":            "separated by spaces",
 		"key_cookies lang=fr":            "names alone",

@@ -97,7 +97,7 @@ func (f *fetch) launch(q *request) {
 	if f.purpose != forRefresh {
 		detach.ShareUpstream(q.r, f.request)
 	}
-	go f.run(f.purpose == forClient && f.stale != nil && f.h.mayServeStale(q, rules.Updating|rules.Error|rules.Timeout))
+	go f.run(f.purpose == forClient && f.stale != nil && f.h.mayServeStale(q, rules.Updating|rules.Error|rules.Timeout, time.Now()))
 }
 
 func newFetch(q *request, p purpose) *fetch {

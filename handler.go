@@ -71,13 +71,13 @@ func (h *Handler) miss(q *request, e *store.Entry) error {
 	if e == nil && h.redis != nil {
 		e, q.vary = h.store.Get(q.r.Context(), &q.key, q.variant)
 	}
-	now := time.Now()
+	now := monotonicNow()
 	if q.mayHit(e, now) {
 		return h.hit(q, e, now)
 	}
 	if e != nil && e.Kind != store.Marker {
 		q.stale = e
-		if served, err := h.serveStale(q); served {
+		if served, err := h.serveStale(q, now); served {
 			return err
 		}
 	}
@@ -93,7 +93,7 @@ func (h *Handler) miss(q *request, e *store.Entry) error {
 func (h *Handler) hit(q *request, e *store.Entry, now time.Time) error {
 	e.Hits.Add(1)
 	if e.Remaining(now) < e.Lead && h.settings.EarlyRefresh {
-		h.refreshEarly(q, e)
+		h.refreshEarly(q, e, now)
 	}
 	if e.Kind == store.Negative {
 		h.counters.NegativeHits.Add(1)

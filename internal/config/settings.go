@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
@@ -146,7 +147,7 @@ func (o *Options) settings(c *checker) *Settings {
 		QueueTimeout:        c.period("queue_timeout", o.QueueTimeout, 10*time.Second),
 
 		Keys:     o.keyRules(c),
-		Trusted:  names.NewSet(o.Trust...),
+		Trusted:  c.handlers(o.Trust),
 		Compress: c.codings(listOr(o.Compress, []string{"br", "zstd", "gzip"})),
 		Store:    o.storeSettings(c),
 		Purge:    cmp.Or(o.Purge, &Purge{}).settings(c),
@@ -264,6 +265,22 @@ func (c *checker) codings(list []string) (codings []coding.Coding) {
 		codings = append(codings, parsed)
 	}
 	return codings
+}
+
+// handlers takes the names or module ids of HTTP handlers in this build.
+func (c *checker) handlers(list []string) names.Set {
+	for _, name := range list {
+		var built []string
+		found, set := false, names.NewSet(name)
+		for _, module := range caddy.GetModules("http.handlers") {
+			built = append(built, module.ID.Name())
+			found = found || set.Has(module.ID.Name()) || set.Has(string(module.ID))
+		}
+		if !found {
+			c.failf("trust", "this build has no handler %q;%s `caddy list-modules` shows them under http.handlers", name, didYouMean(name, built))
+		}
+	}
+	return names.NewSet(list...)
 }
 
 func (o *Options) keyRules(c *checker) keys.Rules {

@@ -35,9 +35,6 @@ func (p *Plan) Trace(r *http.Request) (guarded bool, refusal string) {
 	return t.routes(p.later) == meetsGuard, t.refusal
 }
 
-// Traces reports whether Trace has any routes to look at.
-func (p *Plan) Traces() bool { return p.later != nil }
-
 type result uint8
 
 const (

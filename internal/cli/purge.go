@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/breakwater-cache/breakwater/internal/purge"
+)
+
+func purgeCommand(c *client) *cobra.Command {
+	var request purge.Request
+	var prefix, tag, host bool
+	cmd := &cobra.Command{
+		Use:   "purge [--prefix|--tag|--host|--all] [--soft] <url>...",
+		Short: "Removes pages from the cache, on every node",
+		Example: `  caddy cache purge https://example.com/about/
+  caddy cache purge --prefix example.com/blog/
+  caddy cache purge --tag --soft post-42 home
+  caddy cache purge --all`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case request.All == (len(args) > 0):
+				return errors.New("give what to purge, or --all alone")
+			case prefix:
+				request.Prefixes = args
+			case tag:
+				request.Tags = args
+			case host:
+				request.Hosts = args
+			default:
+				request.URLs = args
+			}
+			var result purge.Result
+			if err := c.ask("/cache/purge", request, &result); err != nil {
+				return err
+			}
+			return c.show(cmd, result, func(p page) {
+				if result.Pending {
+					p.line("%s.", result.Note)
+				} else {
+					p.line("Purged.")
+				}
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&prefix, "prefix", false, "Purge every URL that starts with an argument")
+	cmd.Flags().BoolVar(&tag, "tag", false, "Purge every response with one of these tags")
+	cmd.Flags().BoolVar(&host, "host", false, "Purge every URL of these hosts")
+	cmd.Flags().BoolVar(&request.All, "all", false, "Purge everything")
+	cmd.Flags().BoolVar(&request.Soft, "soft", false, "Only expire: the old page is served while the new one is fetched")
+	cmd.MarkFlagsMutuallyExclusive("prefix", "tag", "host", "all")
+	return cmd
+}
