@@ -96,8 +96,8 @@ func (a *App) startHandlers() {
 			name = fmt.Sprintf("%.60s#%x", site, h.scope(place.Signature(), equals[place.Signature()]))
 			plan = place.Plan(routes.Options{Trusted: h.settings.Trusted, IgnoredQuery: h.settings.Keys.IgnoreQuery})
 		}
-		if err := plan.CheckPlaceholders(strings.Join(h.KeyExtra, " ")); err != nil {
-			a.err, plan = fmt.Errorf("key_extra: %w", err), routes.Unplaced(err.Error())
+		if err := h.checkPlaceholders(plan); err != nil {
+			a.err, plan = err, routes.Unplaced(err.Error())
 		}
 		h.start(cmp.Or(h.Name, name), site, plan)
 	}

@@ -134,6 +134,26 @@ func TestAddedPurgedAndCreatedIDsPass(t *testing.T) {
 	assert.Equal(t, map[string]bool{"4": true, "8": false}, result.Known)
 }
 
+func TestPathsStandForTheirIDs(t *testing.T) {
+	c := guarded(t, "probe 0")
+	c.Write("ids", "/post/4\n/post/5?a=b\n")
+	c.Ask("/cache/bloom", `{"action": "reload"}`, new(any))
+	awaitIDs(t, c, 2)
+	c.Ask("/cache/bloom", `{"ids": ["/post/6"]}`, new(any))
+	for _, id := range []string{"4", "5", "6"} {
+		c.Get("/post/"+id).Is(200, "v1")
+	}
+	c.Get("/post/7").Is(404, "", "unknown-id")
+}
+
+func TestListOfIDsWithoutAnIDLineRefusesNothing(t *testing.T) {
+	c := rig.New(t, rig.NewOrigin(t))
+	c.Write("ids", "1\n2\n")
+	c.Run(rig.ProxySite("ttl 1m; bloom { source file DIR/ids; probe 0 }"))
+	c.AwaitLog("it lists no paths")
+	c.Get("/post/1").Is(200, "v1")
+}
+
 func TestMissingOrEmptySourceIsNoOutage(t *testing.T) {
 	c := rig.Start(t, postsSite("source file DIR/ids; probe 0; refresh 20ms"), posts)
 	c.AwaitLog("no such file")

@@ -101,6 +101,8 @@ func (p *parser) block(name string, options syntax) error {
 		switch {
 		case !known:
 			return p.Errf("%q is not an option of %s;%s", word, name, config.Advise(word, slices.Sorted(maps.Keys(options))))
+		case word == "preset" && p.options.Preset != "":
+			return p.Err("preset: a block takes one; give each application a `cache` of its own, inside its `handle`")
 		case o.parse != nil:
 			if err := o.parse(); err != nil {
 				return err

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/bcrypt"
 
+	"github.com/breakwater-cache/breakwater/internal/admin"
 	"github.com/breakwater-cache/breakwater/internal/rig"
 )
 
@@ -89,7 +90,7 @@ func TestOnlyRequestsThatCanMeetAGuardPass(t *testing.T) {
 	c.Get("/app/1").Is(200, "v1", "hit")
 	c.Get("/other", login).Is(200, "v1", "detail=guarded")
 	assert.Equal(t, 1, strings.Count(c.Log(), "it authenticates the visitor"))
-	assert.Contains(t, c.Log(), `"route":"path /app/* > header"`)
+	assert.Contains(t, c.Log(), `"route":"path /app/* > header User-Agent"`)
 	assert.Contains(t, c.Log(), "put `cache` inside that block")
 }
 
@@ -186,4 +187,24 @@ func TestBrowseTemplateAndReplacedHostAreGuards(t *testing.T) {
 	require.NoError(t, c.Reload("request_header Host backend; "+rig.ProxySite("ttl 1m")))
 	c.Get("/").Is(200, "v1", "detail=guarded")
 	assert.Contains(t, c.Log(), "set it with header_up instead")
+}
+
+func TestCheckCountsOnlyGuardsThatCostAPage(t *testing.T) {
+	c := rig.Start(t, cacheAll+`@bots header User-Agent *bot*; @staff header X-Staff 1; respond @bots 403
+		handle /gone/* { handle @staff { error 410 } }
+		route /mended/* { `+basicAuth(t)+`cache; reverse_proxy ORIGIN }
+		route /partly/* { `+basicAuth(t)+`cache /partly/a; reverse_proxy ORIGIN }
+		route /early/* { cache; reverse_proxy @staff ORIGIN; reverse_proxy ORIGIN }`)
+	var report admin.Report
+	c.Ask("/cache/check", "", &report)
+	var gaps []string
+	for _, f := range report.Sites[0].Findings {
+		if f.Topic == "guarded" {
+			gaps = append(gaps, f.Detail)
+		}
+	}
+	assert.ElementsMatch(t, []string{
+		"Not cached: path /partly/*, because it authenticates the visitor.",
+		"Not cached: path /early/* > header X-Staff, because its matcher looks at the visitor.",
+	}, gaps)
 }

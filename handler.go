@@ -68,7 +68,7 @@ func (h *Handler) miss(q *request, e *store.Entry) error {
 	if q.visitor.BypassCookie {
 		return h.direct(q, nil)
 	}
-	if e == nil && h.redis != nil {
+	if e == nil {
 		e, q.vary = h.store.Get(q.r.Context(), &q.key, q.variant)
 	}
 	now := monotonicNow()

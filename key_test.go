@@ -178,4 +178,8 @@ func TestIgnoreQueryKeepsWhatARewriteAdded(t *testing.T) {
 func TestMisspeltKeyExtraStopsTheLoad(t *testing.T) {
 	c := rig.Start(t, "map {host} {zone} { default a }; "+rig.ProxySite("key_extra {zone}"))
 	assert.ErrorContains(t, c.Reload(rig.ProxySite("key_extra {remote_ip}")), "{remote_ip} is not a placeholder")
+	assert.ErrorContains(t, c.Reload(rig.ProxySite("key_extra {headers.X-Tenant}")), "key_extra: {headers.X-Tenant} is not a placeholder")
+	assert.ErrorContains(t, c.Reload(rig.ProxySite("key_extra {http.request.cookies.a}")), "is not a placeholder")
+	assert.ErrorContains(t, c.Reload(rig.ProxySite("bloom { id {pth.1} }")), "bloom id: {pth.1} is not a placeholder")
+	assert.NoError(t, c.Reload("map {host} {my.tier} { default a }; "+rig.ProxySite("key_extra {my.tier} {header.A} {cookie.a} {query.a} {labels.0} {client_ip} {tls_client_subject} {re.a.1} {file.base} {env.A}")))
 }

@@ -177,7 +177,8 @@ func TestConversionThatNobodyReadsSetsNoPace(t *testing.T) {
 
 func TestFullCacheSendsTheEncodingThatItHas(t *testing.T) {
 	text := strings.Repeat("words ", 1000)
-	c := rig.Start(t, `cache { ttl 1h; max_size 1MB }; header Content-Type text/plain; respond /filler/* `+noise(20_000)+`; respond "`+text+`"`)
+	c := rig.Start(t, `cache { ttl 1h; max_size 1MB }; header Content-Type text/plain
+		handle { header Etag "\"v1\""; respond /filler/* `+noise(20_000)+`; respond "`+text+`" }`)
 	const browser = "Accept-Encoding: gzip, br"
 	for _, path := range []string{"/roomy", "/full"} {
 		for range 20 { // enough to outlast the filler
@@ -194,8 +195,10 @@ func TestFullCacheSendsTheEncodingThatItHas(t *testing.T) {
 	assert.Equal(t, text, c.Get("/full", browser).Is(200, "", "hit").Has("Content-Encoding: gzip").Plain())
 	assert.Equal(t, text, c.Get("/full", "Accept-Encoding: br").Is(200, "", "hit").Has("Content-Encoding: br").Plain())
 	c.Get("/full").Is(200, text, "hit")
+	c.Get("/full", browser, `If-None-Match: "v1+br"`).Is(304, "").Has(`Etag: "v1+br"`)
 	for range 300 {
 		c.Get("/full", browser)
 	}
 	c.Get("/full", browser).Has("Content-Encoding: br")
+	c.Get("/full", browser, `If-None-Match: "v1+gzip"`).Is(304, "").Has(`Etag: "v1+gzip"`)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
@@ -117,6 +118,18 @@ func complete(block, global config.Options) (config.Options, error) {
 	return options.Over(preset), err
 }
 
+func (h *Handler) checkPlaceholders(plan *routes.Plan) error {
+	if err := plan.CheckPlaceholders(strings.Join(h.KeyExtra, " ")); err != nil {
+		return fmt.Errorf("key_extra: %w", err)
+	}
+	for _, g := range h.guards {
+		if err := plan.CheckPlaceholders(g.ID); err != nil {
+			return fmt.Errorf("bloom id: %w", err)
+		}
+	}
+	return nil
+}
+
 // start gives the handler its name and the state that outlives configurations.
 func (h *Handler) start(name, site string, plan *routes.Plan) {
 	s := h.settings
@@ -130,8 +143,12 @@ func (h *Handler) start(name, site string, plan *routes.Plan) {
 		g.start(h, name)
 	}
 	for _, g := range plan.Guards {
-		h.logger.Warn("requests that can reach this route are not cached; to cache them, put `cache` inside that block, after the guard",
-			zap.String("cache", name), zap.String("route", g.Route), zap.String("guard", g.Why))
+		logger := h.logger.With(zap.String("cache", name), zap.String("route", g.Route), zap.String("guard", g.Why))
+		if g.Harmless {
+			logger.Info("requests that can reach this route pass this cache")
+		} else {
+			logger.Warn("requests that can reach this route are not cached; to cache them, put `cache` inside that block, after the guard")
+		}
 	}
 }
 

@@ -163,7 +163,7 @@ func (d *directTrip) takeHead(status int, err error) {
 
 // judgeHead stops early at a response that is plainly as private as the last.
 func (d *directTrip) judgeHead(status int, err error) verdict {
-	if isBare(d.before) && !rules.IsOriginError(status) {
+	if isBare(d.before) && d.stale == nil && !rules.IsOriginError(status) {
 		if reason := d.byPolicy(status, d.Header(), time.Now()).Reason; forbidsSharing(reason) {
 			return verdict{reason: reason}
 		}

@@ -147,7 +147,9 @@ func (rp *reply) bodyless() bool {
 // ranges ask for.
 func (rp *reply) applyConditions(q *request) {
 	if status := rules.Precondition(q.r.Header, rp.header.Get); status != 0 {
-		rp.status = status
+		if rp.status = status; rp.coding != coding.Identity {
+			rp.keepClientsCoding(q)
+		}
 		return
 	}
 	if !q.wantsRange(rp.meta) || rp.coding != coding.Identity || rp.length < 0 ||
@@ -160,6 +162,21 @@ func (rp *reply) applyConditions(q *request) {
 		rp.body, rp.length = rp.body[first:last+1], last-first+1
 	} else if count == 1 || rp.reader == nil || rp.outcome.Reason == outcome.None { // only a kept body can be read out of order
 		rp.ranges = ranges
+	}
+}
+
+// keepClientsCoding gives a 304 the tag of the copy that the client has, whose
+// coding need not be the one that it would get now.
+func (rp *reply) keepClientsCoding(q *request) {
+	for name := range rules.TagCodings(q.r.Header["If-None-Match"], rp.header.Get("Etag")) {
+		c, _ := coding.Parse(name)
+		if name == "" {
+			c = rp.meta.Coding
+		}
+		if c == rp.coding || coding.ParseAccept(q.visitor.AcceptEncoding)[c] > 0 {
+			rp.coding = c
+			return
+		}
 	}
 }
 

@@ -100,7 +100,7 @@ func route(method, path string, serve func(Backend, *http.Request) (any, error))
 			return caddy.APIError{HTTPStatus: http.StatusMethodNotAllowed, Err: fmt.Errorf("use %s", method)}
 		}
 		app, err := caddy.ActiveContext().AppIfConfigured("cache")
-		if err != nil {
+		if err != nil || len(app.(App).Backend().Blocks()) == 0 {
 			return caddy.APIError{HTTPStatus: http.StatusNotFound, Err: errors.New("the running config has no cache; add `cache` to a site")}
 		}
 		answer, err := serve(app.(App).Backend(), r)

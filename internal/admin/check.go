@@ -161,10 +161,12 @@ func checkCap(s *config.Settings) Finding {
 
 func checkGuards(b *Block) (findings []Finding) {
 	for _, g := range b.Guards {
-		findings = append(findings, gap("guarded", "cache (inside that block, after the guard)", "Not cached: %s, because %s.", g.Route, g.Why))
+		if !g.Harmless {
+			findings = append(findings, gap("guarded", "cache (inside that block, after the guard)", "Not cached: %s, because %s.", g.Route, g.Why))
+		}
 	}
 	if findings == nil {
-		return []Finding{fine("guarded", "No route after the cache treats visitors differently.")}
+		return []Finding{fine("guarded", "No route after the cache keeps a page uncached.")}
 	}
 	return findings
 }

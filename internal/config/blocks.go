@@ -67,10 +67,12 @@ type BloomSettings struct {
 	Reject    int // 0 for the default
 }
 
+const pathID = "{http.request.uri.path}"
+
 func (b *Bloom) settings(c *checker) BloomSettings {
 	s := BloomSettings{
 		Match:   b.Match,
-		ID:      cmp.Or(b.ID, "{http.request.uri.path}"),
+		ID:      cmp.Or(b.ID, pathID),
 		Pattern: c.regexp("pattern", b.Pattern),
 		Reject:  c.count("reject", b.Reject, 0, 400, 599),
 		Options: ids.Options{
@@ -80,6 +82,7 @@ func (b *Bloom) settings(c *checker) BloomSettings {
 			Probe:     c.number("probe", b.Probe, 5, 0, 1e6),
 		},
 	}
+	s.ByPath = s.ID == pathID
 	c.placeholder("id", s.ID)
 	for _, source := range b.Sources {
 		switch parsed, err := url.Parse(source.Location); {

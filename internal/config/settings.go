@@ -295,6 +295,8 @@ func (o *Options) keyRules(c *checker) keys.Rules {
 		for _, name := range list {
 			if strings.ContainsAny(name, ",;={}") || option == "key_headers" && !httpguts.ValidHeaderFieldName(name) {
 				c.failf(option, "%q is not a name; write names alone, separated by spaces", name)
+			} else if strings.HasPrefix(name, "^") || strings.HasSuffix(name, "$") || strings.ContainsAny(name, `(|\`) {
+				c.failf(option, "%q looks like a regular expression; write names, with * for any text", name)
 			}
 		}
 	}

@@ -40,7 +40,7 @@ type checker struct{ err error }
 
 func (c *checker) failf(option, format string, args ...any) {
 	if c.err == nil {
-		c.err = fmt.Errorf(option+": "+format, args...)
+		c.err = fmt.Errorf("%s: %s", option, fmt.Sprintf(format, args...))
 	}
 }
 
@@ -61,6 +61,8 @@ func (c *checker) duration(option string, v Value, fallback time.Duration, word 
 			fix += ", or " + word
 		}
 		c.failf(option, "%q is not a duration; %s", v.String(), fix)
+	} else if d > 0 && d < time.Millisecond && strings.HasSuffix(string(v), jsonNumber) {
+		c.failf(option, "the number %s means nanoseconds; write a string with a unit, such as \"%[1]ss\"", v.String())
 	}
 	return min(d, Forever)
 }

@@ -62,6 +62,7 @@ func TestStatsInspectAndPurge(t *testing.T) {
 	cache(t, c, true, "purge", "--soft", "/a")
 	assert.Contains(t, cache(t, c, true, "inspect", c.URL("/a")), "stale for")
 	assert.Contains(t, cache(t, c, false, "purge"), "give what to purge")
+	assert.Contains(t, cache(t, c, false, "purge", "about/"), "start a path with /")
 	assert.Contains(t, cache(t, c, false, "purge", "/*.css"), "is a pattern")
 	assert.Contains(t, cache(t, c, false, "bloom", "add", "1"), "no `bloom` block")
 	assert.Contains(t, cache(t, c, false, "nonsense"), "unknown command")
@@ -72,6 +73,9 @@ func TestCommandsFindCaddy(t *testing.T) {
 	assert.Contains(t, cache(t, c, false, "stats"), "is it running?")
 	c.Spawn("respond ok")
 	assert.Contains(t, cache(t, c, false, "stats"), "has no cache")
+	c.Global = "cache { ttl 1m }"
+	require.NoError(t, c.Reload("respond ok"))
+	assert.Contains(t, cache(t, c, false, "check"), "has no cache")
 	require.NoError(t, c.Reload("cache; respond ok"))
 	output, err := rig.Command("cache", "stats", "--config", c.Dir+"/Caddyfile").Output()
 	require.NoError(t, err)
@@ -92,7 +96,7 @@ func TestBloomCommands(t *testing.T) {
 }
 
 func TestCheckGivesTheLineForEachGap(t *testing.T) {
-	c := rig.Start(t, "@bots header User-Agent *bot*; respond @bots 403; "+
+	c := rig.Start(t, "@bots header User-Agent *bot*; respond @bots plain; "+
 		rig.ProxySite("jitter off; lock off; use_stale off; degraded_concurrency 1000; store redis redis://"+servers.Loopback(servers.Port())))
 	c.Get("/", "Cookie: theme=dark; a}b=1; bare-secret")
 	report := cache(t, c, true, "check")

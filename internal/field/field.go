@@ -25,7 +25,7 @@ const maxPeek = 1 << 20
 type Matcher struct {
 	// Where to look: "query", "form" for a URL-encoded body, or "path".
 	In string `json:"in"`
-	// Each is a name, name=value or a lower-case path, in which * stands for any text.
+	// Each is a name, name=value or a path, in which * stands for any text.
 	Fields []string `json:"fields"`
 
 	patterns names.Set
@@ -57,8 +57,14 @@ func (m *Matcher) Provision(caddy.Context) error {
 	}
 	var patterns []string
 	for _, f := range m.Fields {
-		if !strings.Contains(f, "=") && m.In != "path" {
+		switch {
+		case m.In != "path" && !strings.Contains(f, "="):
 			f += "=*"
+		case m.In != "path":
+		case !strings.HasPrefix(f, "/") && !strings.HasPrefix(f, "*"):
+			return fmt.Errorf("cache_field: %q is not a path; start it with / or *", f)
+		default:
+			f = strings.ToLower(f)
 		}
 		patterns = append(patterns, f)
 	}

@@ -29,3 +29,12 @@ func FuzzFormIsFoundAndLeftWhole(f *testing.F) {
 		assert.Equal(t, form, string(body))
 	})
 }
+
+func TestPathsMatchInAnyCase(t *testing.T) {
+	m := &Matcher{In: "path", Fields: []string{"/Admin/*"}}
+	require.NoError(t, m.Provision(caddy.Context{}))
+	for path, want := range map[string]bool{"/Admin/x": true, "/admin/X": true, "/other": false} {
+		matched, _ := m.MatchWithError(&http.Request{URL: &url.URL{Path: path}})
+		assert.Equal(t, want, matched, path)
+	}
+}

@@ -90,7 +90,8 @@ type Listed struct{ atomic.Pointer[list] }
 // list never changes once it is built.
 type list struct {
 	filter *bloom.BloomFilter
-	count  int
+	items  int // the lines or URLs that gave an id
+	count  int // the ids, of which an item can give several
 }
 
 // NewSet returns an empty set.

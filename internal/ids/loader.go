@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,6 +30,7 @@ type Options struct {
 	ErrorRate float64
 	Refresh   time.Duration
 	Probe     float64
+	ByPath    bool // a request's id is its path
 }
 
 // Loader keeps a guard's list up to date.
@@ -77,7 +80,7 @@ func (l *Loader) Status() Status {
 		s = *last
 	}
 	if list := l.Listed.Load(); list != nil {
-		s.IDs, s.Loaded = list.count, true
+		s.IDs, s.Loaded = list.items, true
 	}
 	return s
 }
@@ -152,7 +155,7 @@ func (l *Loader) Load(ctx context.Context) error {
 		l.Logger.Error("could not load the Bloom guard's ids; keeping the old ones", zap.Error(err), zap.Bool("guarding", l.Ready()))
 	default:
 		l.Listed.Store(built)
-		l.Logger.Debug("loaded the Bloom guard's ids", zap.Int("ids", built.count))
+		l.Logger.Debug("loaded the Bloom guard's ids", zap.Int("ids", built.items))
 	}
 	l.status.Store(&status)
 	return err
@@ -161,39 +164,34 @@ func (l *Loader) Load(ctx context.Context) error {
 func withRoom(count int) int { return count + count/4 }
 
 func (l *Loader) build(ctx context.Context, capacity int) (*list, error) {
-	built := &list{filter: bloom.NewWithEstimates(uint(capacity), l.ErrorRate)}
-	r := reader{ctx: ctx, idOf: l.IDOf, fetching: l.Set.Add, add: func(id []byte) error {
-		built.filter.Add(id)
-		if built.count++; built.count > MaxIDs {
-			return fmt.Errorf("it has more than %d ids", MaxIDs)
-		}
-		return nil
-	}}
+	r := reader{Loader: l, ctx: ctx, built: &list{filter: bloom.NewWithEstimates(uint(capacity), l.ErrorRate)}}
 	for _, source := range l.Sources {
-		before := built.count
-		if err := r.read(source); err != nil {
+		before, pathsBefore := r.built.items, r.paths
+		switch err := r.read(source); {
+		case err != nil:
 			return nil, fmt.Errorf("%s: %w", source, err)
-		}
-		if built.count == before {
+		case r.built.items == before:
 			return nil, fmt.Errorf("%s: it is empty, or none of its URLs has an id that the guard covers", source)
+		case l.ByPath && r.paths == pathsBefore:
+			return nil, fmt.Errorf("%s: it lists no paths, so say where a request has its id, such as `id {path.1}`", source)
 		}
 	}
-	return built, nil
+	return r.built, nil
 }
 
-// reader turns sources into ids.
+// reader turns sources into a list.
 type reader struct {
-	ctx      context.Context
-	idOf     func(*url.URL) string
-	add      func(id []byte) error
-	fetching func(id string)
+	*Loader
+	ctx   context.Context
+	built *list
+	paths int // how many of the ids are
 }
 
 func (r *reader) read(source Source) error {
 	// A guard over the whole site must not refuse its own sitemap.
 	opening := func(u *url.URL) {
-		if id := r.idOf(u); id != "" {
-			r.fetching(id)
+		if id := r.IDOf(u); id != "" {
+			r.Set.Add(id)
 		}
 	}
 	return Read(r.ctx, source, opening, func(item []byte) error {
@@ -205,30 +203,48 @@ func (r *reader) read(source Source) error {
 }
 
 func (r *reader) line(text []byte) error {
-	if !bytes.ContainsAny(text, "%:") { // most lines are just an id, and need no copy
-		return r.add(text)
-	}
-	for _, id := range Forms(string(text), r.idOf) {
-		if err := r.add([]byte(id)); err != nil {
-			return err
+	before := r.built.count
+	if !bytes.ContainsAny(text, "%:") && (r.ByPath || text[0] != '/') { // most lines are just an id, and need no copy
+		r.add(text)
+	} else {
+		for _, id := range Forms(string(text), r.IDOf) {
+			r.add([]byte(id))
 		}
+	}
+	if r.built.count > before {
+		r.built.items++
+	}
+	if r.built.items > MaxIDs {
+		return fmt.Errorf("it has more than %d ids", MaxIDs)
 	}
 	return nil
 }
 
-// Forms returns the ids that an item stands for: the one in it if it is a URL,
-// or else itself. Placeholders give ids decoded, but a "%" may be part of one.
-func Forms(item string, idOf func(*url.URL) string) []string {
-	if IsURL(item) {
-		if u, err := ParseURL(item); err == nil {
-			if id := idOf(u); id != "" {
-				return []string{id}
-			}
+func (r *reader) add(id []byte) {
+	r.built.filter.Add(id)
+	if r.built.count++; id[0] == '/' {
+		r.paths++
+	}
+}
+
+// Forms returns the ids that an item may stand for: itself, unless it is a whole
+// URL, and the one in it if it is a URL or path. Placeholders give ids decoded,
+// but a "%" may be part of one.
+func Forms(item string, idOf func(*url.URL) string) (forms []string) {
+	asURL := item
+	if !IsURL(item) {
+		forms, asURL = []string{item}, "http://"+item
+		if decoded, err := url.PathUnescape(item); err == nil && decoded != item {
+			forms = append(forms, decoded)
 		}
-		return nil
+		if !strings.HasPrefix(item, "/") {
+			return forms
+		}
 	}
-	if decoded, err := url.PathUnescape(item); err == nil && decoded != item {
-		return []string{item, decoded}
+	if u, err := ParseURL(asURL); err == nil {
+		if id := idOf(u); id != "" && !slices.Contains(forms, id) {
+			forms = append(forms, id)
+		}
 	}
-	return []string{item}
+	return forms
 }

@@ -74,7 +74,7 @@ var reasons = [ReasonCount]struct{ name, meaning, remedy string }{
 		"Add `ttl`, or have the origin send `max-age`."},
 	AlreadyStale: {"already-stale", "The response arrived expired (`no-cache`, `max-age=0`, a past `Expires`) with no validator.",
 		"Have the origin send a lifetime, or add `ignore_headers Cache-Control Expires` and a `ttl`."},
-	TooLarge:        {"too-large", "The body is over `max_object_size`.", "Raise `max_object_size`."},
+	TooLarge:        {"too-large", "The body is over `max_object_size`.", "Raise `max_object_size`, and `max_size` to at least twice that."},
 	HeadersTooLarge: {"headers-too-large", "The response's headers are over 64 KiB.", "Have the origin send fewer headers or tags."},
 
 	Variants: {"variants", "The URL already has 32 fresh variants.", "Have the origin vary by headers with fewer values."},

@@ -37,6 +37,7 @@ var (
 // FromHTTP reads a purge request in any of the protocols that applications speak.
 func FromHTTP(method, host, uri string, header http.Header) (Request, error) {
 	r := Request{Soft: header.Get("Soft-Purge") == "1" || header.Get("Fastly-Soft-Purge") == "1"}
+	host = "http://" + host
 	for _, name := range regexpFields {
 		if _, present := header[name]; present {
 			return r, fmt.Errorf("%s is not supported; purge by URL, prefix or tag", name)

@@ -59,3 +59,13 @@ func FuzzShownURLsPurgeThemselves(f *testing.F) {
 		assert.Equal(t, uri, purges[0].Value)
 	})
 }
+
+func TestHostWithoutADotCanBePurged(t *testing.T) {
+	sent, err := FromHTTP("PURGE", "web", "/page", nil)
+	require.NoError(t, err)
+	for _, request := range []Request{sent, {URLs: []string{"http://web/page"}}} {
+		purges, err := request.Records(asWritten)
+		require.NoError(t, err)
+		assert.Equal(t, []store.Purge{{Match: store.MatchURI, Host: "web", Value: "/page"}}, purges)
+	}
+}

@@ -65,6 +65,11 @@ func (r *Request) Records(spellings Spellings) ([]store.Purge, error) {
 	add := func(match store.Match, host, value string) {
 		purges = append(purges, store.Purge{Match: match, Host: store.PurgeHost(host), Value: value, Soft: r.Soft})
 	}
+	for _, text := range slices.Concat(r.URLs, r.Prefixes) {
+		if word, _, _ := strings.Cut(strings.TrimSpace(text), "/"); word != "" && word != "localhost" && !strings.ContainsAny(word, ".:") {
+			return nil, fmt.Errorf("%q is unclear; start a path with /, or a host with http://", text)
+		}
+	}
 	for _, text := range r.URLs {
 		u, err := ParseURL(text)
 		if err != nil {

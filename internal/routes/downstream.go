@@ -27,8 +27,12 @@ type downstream struct {
 	groups []string
 	trail  []string // matchers of the routes that the walk is inside
 	depth  int
+	block  block
 	needed bool // some request's way through the routes matters to the cache
 }
+
+// block is how many guards and matchers the walk had when it entered a list of routes.
+type block struct{ guards, trail int }
 
 func (w *walker) readDownstream(frames []frame) {
 	w.splitsHead = false
@@ -49,6 +53,8 @@ func (w *walker) readDownstream(frames []frame) {
 }
 
 func (w *walker) laterRoutes(list caddyhttp.RouteList) []route {
+	defer func(outer block) { w.block = outer }(w.block)
+	w.block = block{len(w.plan.Guards), len(w.trail)}
 	var routes []route
 	for i := range list {
 		r := &list[i]
@@ -71,7 +77,7 @@ func (w *walker) laterRoute(r *caddyhttp.Route) route {
 		defer func() { w.trail = w.trail[:len(w.trail)-1] }()
 	}
 	if compiled.visitor {
-		w.addGuard("its matcher looks at the visitor")
+		w.addGuard("its matcher looks at the visitor", w.onlyRefuses(r))
 		return compiled
 	}
 	for _, handler := range r.Handlers {
@@ -113,10 +119,14 @@ func (w *walker) laterStep(handler caddyhttp.MiddlewareHandler) step {
 		// A cache deeper in the tree has the more specific settings and takes
 		// over. Of two at one level, the first that a request meets decides.
 		w.plan.BeforeCache = true
-		s.guard = w.depth > 0
+		if s.guard = w.depth > 0; s.guard && len(w.trail) == w.block.trail {
+			for i := w.block.guards; i < len(w.plan.Guards); i++ {
+				w.plan.Guards[i].Harmless = true
+			}
+		}
 	} else if why := w.objection(handler); why != "" {
 		s.guard = true
-		w.addGuard(why)
+		w.addGuard(why, false)
 	}
 	w.needed = w.needed || s.guard || s.refusal != ""
 	return s
@@ -154,6 +164,17 @@ func refusalOf(handler caddyhttp.MiddlewareHandler) string {
 		}
 	}
 	return ""
+}
+
+// onlyRefuses reports whether a route turns away every request that it takes.
+func (t *tree) onlyRefuses(r *caddyhttp.Route) (refuses bool) {
+	if len(r.Handlers) == 0 {
+		return false
+	}
+	t.descend(r.Handlers[0], func(inner caddyhttp.RouteList) {
+		refuses = len(inner) > 0 && len(inner[0].MatcherSets) == 0 && t.onlyRefuses(&inner[0])
+	})
+	return refuses || refusalOf(r.Handlers[0]) != ""
 }
 
 // objection says why a handler is a guard, or returns "".
@@ -273,9 +294,9 @@ func (w *walker) proxyObjection(proxy *reverseproxy.Handler) string {
 	return w.headerObjection(proxy.Headers)
 }
 
-func (w *walker) addGuard(why string) {
+func (w *walker) addGuard(why string, harmless bool) {
 	w.needed = true
-	guard := Guard{strings.Join(w.trail, " > "), why}
+	guard := Guard{strings.Join(w.trail, " > "), why, harmless}
 	if guard.Route == "" {
 		guard.Route = everyRequest
 	}

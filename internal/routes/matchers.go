@@ -3,6 +3,7 @@ package routes
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -100,7 +101,7 @@ func (w *walker) matcher(module any) matcher {
 		m.captures = strings.Contains(typed.Expr, "_regexp") || strings.Contains(typed.Expr, "file(")
 	default:
 		if !known {
-			reads = everything | visitor
+			reads, w.plan.afterPlugin = everything|visitor, true
 		}
 	}
 	m.reads = reads | w.readsOf(module)
@@ -216,7 +217,9 @@ func describeMatcher(module any, exact bool) string {
 	case *caddyhttp.MatchPath:
 		return name + " " + strings.Join(*m, " ")
 	}
-	if !exact {
+	if fields, ok := module.(*caddyhttp.MatchHeader); ok && !exact {
+		return name + " " + strings.Join(slices.Sorted(maps.Keys(*fields)), " ")
+	} else if !exact {
 		return name
 	}
 	arguments, _ := json.Marshal(module) // a matcher that cannot is told apart by its ordinal

@@ -3,8 +3,8 @@ package routes
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	maphandler "github.com/caddyserver/caddy/v2/modules/caddyhttp/map"
@@ -46,6 +46,7 @@ type Plan struct {
 	HeaderIsEdited bool // an earlier handler may edit the response's header values in place
 	AfterCache     bool // another cache handler comes earlier
 	BeforeCache    bool // another cache handler comes later
+	afterPlugin    bool // an earlier module is not Caddy's own, and may set any placeholder
 	authenticates  bool
 	forwardAuths   []*reach
 	deferred       []deferredHeader
@@ -60,6 +61,8 @@ type Plan struct {
 type Guard struct {
 	Route string `json:"route"`
 	Why   string `json:"why"`
+	// Harmless is set if nothing is lost: the route only refuses, or a cache follows it in its block.
+	Harmless bool `json:"harmless,omitempty"`
 }
 
 // walker holds what a walk has learned so far.
@@ -96,11 +99,15 @@ func (p Place) Plan(options Options) *Plan {
 	return w.plan
 }
 
+// caddysOwn matches the start of the placeholders that Caddy itself has.
+var caddysOwn = regexp.MustCompile(`^(env|file|system|time)\.|^http\.(vars|regexp|matchers|url_pattern|auth|response|reverse_proxy|error|intercept|handlers)\b|` +
+	`^http\.request\.(header\.|cookie\.|tls\.|uri|orig_|host|port|scheme|method|proto|remote|local|body|uuid|duration)`)
+
 // CheckPlaceholders finds one in text that nothing before the cache can have
-// set. Only map makes names without a dot.
+// set. It would be empty for every request.
 func (p *Plan) CheckPlaceholders(text string) error {
 	for _, match := range placeholderPattern.FindAllStringSubmatch(text, -1) {
-		if name := match[1]; !strings.Contains(name, ".") && !slices.Contains(p.KeyPlaceholders, name) && !p.unplaced {
+		if name := match[1]; !caddysOwn.MatchString(name) && !slices.Contains(p.KeyPlaceholders, name) && !p.unplaced && !p.afterPlugin {
 			return fmt.Errorf("{%s} is not a placeholder, nor the output of a map before the cache; check its spelling", name)
 		}
 	}
@@ -110,7 +117,7 @@ func (p *Plan) CheckPlaceholders(text string) error {
 // Unplaced is the plan of a handler whose surroundings cannot be known. Every
 // request meets its guard.
 func Unplaced(why string) *Plan {
-	return &Plan{unplaced: true, Guards: []Guard{{everyRequest, why}}, later: []route{{steps: []step{{guard: true}}}}}
+	return &Plan{unplaced: true, Guards: []Guard{{Route: everyRequest, Why: why}}, later: []route{{steps: []step{{guard: true}}}}}
 }
 
 // Authenticated reports whether an earlier route has, or could have,

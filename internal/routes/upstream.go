@@ -121,6 +121,7 @@ func (w *walker) earlierHandler(handler caddyhttp.MiddlewareHandler, b *branch) 
 			w.plan.BodyIsRead, w.plan.HeaderIsEdited = true, true
 		case !harmless[name] && name != "rewrite":
 			w.plan.authenticates, w.plan.HeaderIsEdited = true, true
+			w.plan.afterPlugin = w.plan.afterPlugin || name != "authentication"
 			w.plan.KeyVars = append(w.plan.KeyVars, "root", "fs")
 		}
 	}

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"iter"
 	"net/http"
 	"slices"
 	"strconv"
@@ -128,6 +129,19 @@ func TagForCoding(etag, coding string) string {
 		return etag
 	}
 	return strings.TrimSuffix(etag, `"`) + "+" + coding + `"`
+}
+
+// TagCodings yields, for each tag in a list that TagForCoding made of etag, its
+// coding. For etag itself it yields "".
+func TagCodings(lines []string, etag string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for tag := range members(lines, ",") {
+			mark, made := strings.CutPrefix(strings.TrimPrefix(tag, "W/"), strings.TrimSuffix(etag, `"`))
+			if made && (mark == `"` || strings.HasPrefix(mark, "+")) && !yield(strings.Trim(mark, `+"`)) {
+				return
+			}
+		}
+	}
 }
 
 // OriginTags undoes TagForCoding in a list of tags, for a request that the

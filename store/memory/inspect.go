@@ -31,9 +31,8 @@ func (s *Store) Usage() Usage {
 	}
 }
 
-// Full reports whether the last page to go was pushed out for lack of room. It
-// takes no lock.
-func (s *Store) Full() bool { return s.full.Load() }
+// Full reports whether a new page would push out another. It takes no lock.
+func (s *Store) Full() bool { return s.pageBytes.Load() > pageBudget(s.maxSize)/20*19 }
 
 // Entries returns what is held for a URL, without counting as a read.
 func (s *Store) Entries(host, uri string) []*store.Entry {

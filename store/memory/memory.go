@@ -5,7 +5,6 @@ package memory
 import (
 	"context"
 	"hash/maphash"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,40 +25,12 @@ type Store struct {
 	urls             *urlIndex
 	writers          [shards]sync.Mutex // by URL; one write spans both caches
 	evictions        atomic.Uint64
-	full             atomic.Bool
+	pageBytes        atomic.Int64 // otter takes a lock to tell its own count
 
 	log     *store.Log
 	purging sync.Mutex
 	sweeper sweeper
 }
-
-// cache is keyed by a hash of the ID, which spares a hit an allocation and the
-// collector a pointer. IDs that collide take each other's place.
-type cache = otter.Cache[uint64, slot]
-
-// slot is the variants of one key. It never changes: a write replaces it.
-type slot struct {
-	first *store.Entry
-	all   *[]*store.Entry // nil if first is the only one
-}
-
-func slotOf(entries []*store.Entry) slot {
-	if len(entries) == 1 {
-		return slot{first: entries[0]}
-	}
-	return slot{entries[0], new(slices.Clone(entries))}
-}
-
-func (sl slot) entries() []*store.Entry {
-	if sl.all == nil {
-		return []*store.Entry{sl.first}
-	}
-	return *sl.all
-}
-
-// slotOverhead is otter's node and sketch, and a place in two tables that grow
-// by doubling.
-const slotOverhead = 192
 
 // New returns a store that holds at most maxSize bytes.
 func New(maxSize int64) *Store {
@@ -74,35 +45,17 @@ func pageBudget(maxSize int64) int64 { return maxSize - maxSize/10 }
 func (s *Store) newCache(size int64) *cache {
 	return otter.Must(&otter.Options[uint64, slot]{
 		MaximumWeight: uint64(max(size, 1)),
-		Weigher: func(_ uint64, sl slot) uint32 {
-			weight := slotOverhead
-			for _, e := range sl.entries() {
-				weight += e.Weight()
-			}
-			return uint32(min(int64(weight), math.MaxUint32))
-		},
+		Weigher:       func(_ uint64, sl slot) uint32 { return sl.weight },
 		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[uint64, slot]) time.Duration {
 			return e.Value.retention(time.Now())
 		}),
 		OnAtomicDeletion: func(e otter.DeletionEvent[uint64, slot]) {
-			s.urls.unlink(s.urls.hash(&e.Value.first.Key), e.Key)
+			s.leave(e.Key, e.Value)
 			if e.Cause == otter.CauseOverflow {
 				s.evictions.Add(uint64(len(e.Value.entries())))
 			}
-			if e.Cause != otter.CauseReplacement && e.Value.first.Kind == store.Page {
-				s.full.Store(e.Cause == otter.CauseOverflow)
-			}
 		},
 	})
-}
-
-// retention is never zero, which otter would take for "unchanged".
-func (sl slot) retention(now time.Time) time.Duration {
-	longest := time.Nanosecond
-	for _, e := range sl.entries() {
-		longest = max(longest, e.Retention(now))
-	}
-	return longest
 }
 
 // Get implements store.Store.
@@ -236,8 +189,22 @@ func (s *Store) write(c *cache, id string, entries []*store.Entry) {
 		c.Invalidate(hash)
 		return
 	}
-	s.urls.link(s.urls.hash(&entries[0].Key), hash)
-	c.Set(hash, slotOf(entries))
+	sl := slotOf(entries)
+	s.enter(hash, sl)
+	c.Set(hash, sl)
+}
+
+// enter accounts for a slot, until otter lets go of it and calls leave.
+func (s *Store) enter(hash uint64, sl slot) {
+	if s.urls.link(s.urls.hash(&sl.first.Key), hash); sl.first.Kind == store.Page {
+		s.pageBytes.Add(int64(sl.weight))
+	}
+}
+
+func (s *Store) leave(hash uint64, sl slot) {
+	if s.urls.unlink(s.urls.hash(&sl.first.Key), hash); sl.first.Kind == store.Page {
+		s.pageBytes.Add(-int64(sl.weight))
+	}
 }
 
 func (s *Store) lockKey(key *store.Key) *sync.Mutex {

@@ -41,21 +41,28 @@ func liveHeap() int64 {
 }
 
 func TestWeightsCoverTheHeapAndTheIndexFollowsEvictions(t *testing.T) {
-	const size = 8e6
-	before := liveHeap()
-	s := open(t, size)
-	for i := range 40_000 {
-		require.NoError(t, s.Put(storetest.Page(s, fmt.Sprint("/", i%30_000), "tiny")))
-	}
-	s.pages.CleanUp()
-	assert.Less(t, liveHeap()-before, int64(size))
-	indexed := 0
-	for i := range s.urls.shards {
-		for _, link := range s.urls.shards[i].first {
-			indexed += link.slots
+	for _, keysPerURL := range []int{1, 2, 9} {
+		before := liveHeap()
+		s := open(t, 8e6)
+		for i := range 40_000 {
+			i %= 30_000
+			require.NoError(t, s.Put(storetest.Page(s, fmt.Sprint("/", i/keysPerURL), "tiny", func(m *store.Meta) { m.Key.ID = fmt.Sprint(i) })))
 		}
+		s.pages.CleanUp()
+		assert.Less(t, liveHeap()-before, pageBudget(8e6), "%d keys a URL", keysPerURL)
+		indexed := 0
+		for i := range s.urls.shards {
+			for _, link := range s.urls.shards[i].first {
+				indexed += link.slots
+			}
+			for _, others := range s.urls.shards[i].others {
+				indexed += len(others)
+			}
+		}
+		assert.Equal(t, s.Usage().Pages, indexed)
+		assert.Equal(t, s.Usage().Bytes, s.pageBytes.Load())
+		assert.True(t, s.Full())
 	}
-	assert.Equal(t, s.Usage().Pages, indexed)
 }
 
 func TestIndexFollowsEveryKeyOfAURL(t *testing.T) {
@@ -80,8 +87,9 @@ func TestKeysWhoseHashesCollideStayApart(t *testing.T) {
 	s := open(t, 1e7)
 	mine, theirs := storetest.Page(s, "/mine", "mine"), storetest.Page(s, "/theirs", "theirs")
 	hash := maphash.String(s.seed, mine.Key.ID)
-	s.urls.link(s.urls.hash(&theirs.Key), hash)
-	s.pages.Set(hash, slot{first: theirs})
+	sl := slotOf([]*store.Entry{theirs})
+	s.enter(hash, sl)
+	s.pages.Set(hash, sl)
 	assert.Empty(t, storetest.Read(t, s, "/mine", ""))
 	require.NoError(t, s.Put(mine))
 	assert.Equal(t, "mine", storetest.Read(t, s, "/mine", ""))
