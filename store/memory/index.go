@@ -7,7 +7,8 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-const shards = 128
+// shards are few, so that the tops of their maps stay in the processor's cache.
+const shards = 16
 
 // urlIndex finds the keys of a URL across scopes, schemes and classes of
 // visitor, and counts the fetches of it that are under way. It holds hashes, so

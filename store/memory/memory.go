@@ -23,7 +23,7 @@ type Store struct {
 	pages, negatives *cache
 	seed             maphash.Seed
 	urls             *urlIndex
-	writers          [shards]sync.Mutex // by URL; one write spans both caches
+	writers          [128]sync.Mutex // by URL; one write spans both caches
 	evictions        atomic.Uint64
 	pageBytes        atomic.Int64 // otter takes a lock to tell its own count
 
@@ -208,7 +208,7 @@ func (s *Store) leave(hash uint64, sl slot) {
 }
 
 func (s *Store) lockKey(key *store.Key) *sync.Mutex {
-	mu := &s.writers[s.urls.hash(key)%shards]
+	mu := &s.writers[s.urls.hash(key)%uint64(len(s.writers))]
 	mu.Lock()
 	return mu
 }
