@@ -162,7 +162,7 @@ func (f *fetch) lockFleet() (*store.Entry, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.lease = lease; f.ended && lease != nil {
-		go lease()
+		go lease(nil)
 	}
 	return found, err
 }
@@ -275,12 +275,8 @@ func (f *fetch) settle(e *store.Entry) {
 	if f.settled {
 		return
 	}
-	release := f.lease
-	if release == nil {
-		release = func() {}
-	}
 	f.whole = e
-	f.commit(f.verdict, e, release)
+	f.commit(f.verdict, e, f.lease)
 	f.unlock()
 }
 

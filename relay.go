@@ -213,7 +213,7 @@ func (d *directTrip) finish() {
 	}
 	switch {
 	case whole:
-		d.commit(v, d.complete(v, body, false), func() {})
+		d.commit(v, d.complete(v, body, false), nil)
 	case d.size > d.h.settings.MaxObjectSize:
 		v.reason = outcome.TooLarge
 		d.renewMarker()
@@ -230,7 +230,7 @@ func (d *directTrip) renewMarker() {
 		marker, _ = d.h.memory.Get(d.q.r.Context(), &d.key, d.selects)
 	}
 	if marker == nil || marker.Kind == store.Marker && marker.Remaining(time.Now()) < marker.Freshness.Remaining/2 {
-		d.commit(&d.verdict, nil, func() {})
+		d.commit(&d.verdict, nil, nil)
 	}
 }
 

@@ -85,8 +85,8 @@ func (t *trip) answeredWith(status int) {
 }
 
 // commit brings the store up to date with a verdict: in memory now, and in Redis
-// in the background, after which it calls then. e is the entry to store, if any.
-func (t *trip) commit(v *verdict, e *store.Entry, then func()) {
+// in the background. e is the entry to store and lease the one to give up, if any.
+func (t *trip) commit(v *verdict, e *store.Entry, lease store.Lease) {
 	var outdated *store.Entry
 	switch {
 	case v.reason.Unshareable() && v.failure == 0:
@@ -114,17 +114,15 @@ func (t *trip) commit(v *verdict, e *store.Entry, then func()) {
 		notes.Set(t.key.Host, t.key.URI, v.reason)
 	}
 	if t.h.redis == nil {
-		then()
 		return
+	} else if lease == nil {
+		lease = store.BareLease(t.h.store)
 	}
 	go func() {
-		defer then()
 		if outdated != nil {
 			t.h.store.Delete(outdated)
 		}
-		if e != nil {
-			_ = t.h.store.Put(e) // memory has had its say
-		}
+		lease(e)
 	}()
 }
 

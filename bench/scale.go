@@ -140,6 +140,7 @@ func million(d *stage) string {
 		running.Fatalf("the entries are not there")
 	}
 	text := fmt.Sprintf("stats %s and inspect %s at worst", period(slowest("/cache/stats")), period(slowest("/cache/entry?url=127.0.0.1/post/777777")))
+	hot.warm(d.server)
 	before, memory := speed(), d.memory("VmRSS")
 	text += fmt.Sprintf("; purging 100,000 by tag %s, by prefix %s",
 		period(d.timed("/cache/purge", `{"tags": ["tenth-3"]}`)), period(d.timed("/cache/purge", `{"prefixes": ["/post/5"]}`)))

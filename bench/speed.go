@@ -2,31 +2,14 @@ package main
 
 import (
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httputil"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 )
-
-// load is what the clients of a speed row send.
-type load struct {
-	path  string
-	lines []string
-	keys  int  // how many different URLs; 0 for one, fresh for never the same
-	long  bool // the heap is large, so a round must be long enough to have its share of collections
-	want  int  // the status, if not 200
-}
-
-const fresh = -1
 
 var (
 	gzipped = []string{"Accept-Encoding: gzip"}
@@ -40,116 +23,6 @@ var (
 	}
 	validators = []string{`ETag: "v1"`, "Last-Modified: Sat, 01 Jan 2000 00:00:00 GMT", "X-Frame-Options: DENY"}
 )
-
-var runs atomic.Int64
-
-// script makes wrk ask for numbered URLs: at random or, for a fill, in order.
-func (l *load) script(inOrder bool) string {
-	number := fmt.Sprintf("math.random(%d)", l.keys)
-	if l.keys == fresh {
-		number = fmt.Sprintf(`"%d-" .. n`, runs.Add(1))
-	} else if inOrder {
-		number = fmt.Sprintf("(n %% %d + 1)", l.keys)
-	}
-	text := fmt.Sprintf(`local n, head, tail = 0
-function init() math.randomseed(%d); head, tail = wrk.format(nil, wrk.path .. "@"):match("^(.-)@(.*)$") end
-function request() n = n + 1; return head .. %s .. tail end
-`, runs.Add(1), number)
-	if inOrder {
-		text += fmt.Sprintf("local done = 0\nfunction response() done = done + 1; if done > %d + 200 then os.exit(0) end end\n", l.keys)
-	}
-	return servers.Write(running, servers.Dir(running), "keys.lua", text)
-}
-
-func (l *load) run(s *server, duration int, inOrder bool) string {
-	args := []string{"wrk", "-t1", "-c64", fmt.Sprintf("-d%ds", duration), "--timeout", "10s"}
-	if strings.HasPrefix(s.base, "https") {
-		args = []string{"h2load", "-t1", "-c8", "-m8", fmt.Sprintf("-D%d", duration)}
-	} else if l.keys != 0 {
-		args = append(args, "-s", l.script(inOrder))
-	}
-	servers.Need(running, args[0])
-	for _, line := range l.lines {
-		args = append(args, "-H", line)
-	}
-	return servers.Start(running, exec.Command("taskset", slices.Concat([]string{"-c", "1"}, args, []string{s.base + l.path})...)).Wait()
-}
-
-// fill asks for each of the load's URLs.
-func (l *load) fill(s *server) {
-	if l.keys > 0 {
-		l.run(s, 600, true)
-	}
-}
-
-var (
-	ratePattern    = regexp.MustCompile(`Requests/sec: +([0-9.]+)|([0-9.]+) req/s,`)
-	failurePattern = regexp.MustCompile(`Socket errors|Non-2xx| [1-9][0-9]* (5xx|4xx)`)
-)
-
-func (l *load) roundSeconds() int {
-	if l.long {
-		return max(*seconds, 12)
-	}
-	return *seconds
-}
-
-// rate is requests a second in one round.
-func (l *load) rate(s *server) float64 {
-	output := l.run(s, l.roundSeconds(), false)
-	match := ratePattern.FindStringSubmatch(output)
-	if match == nil || l.want < 400 && failurePattern.MatchString(output) {
-		running.Fatalf("the load failed:\n%s", output)
-	}
-	return must(strconv.ParseFloat(match[1]+match[2], 64))
-}
-
-// record returns the response to the load's request, once it is stored.
-func (l *load) record(s *server) []byte {
-	path := l.path
-	if l.keys > 0 {
-		path += "1"
-	}
-	c := newClient()
-	c.get(s.base+path, l.lines...)
-	response := must(c.open(s.base+path, l.lines...))
-	defer response.Body.Close()
-	if response.StatusCode != max(l.want, http.StatusOK) {
-		running.Fatalf("%s gave %s", s.base+path, response.Status)
-	}
-	response.Proto, response.ProtoMajor, response.ProtoMinor = "HTTP/1.1", 1, 1
-	return must(httputil.DumpResponse(response, true))
-}
-
-// compare measures Breakwater and a baseline in alternate rounds, so that a
-// change in the machine's speed hits both. The ratio is the median of the rounds'.
-func (l *load) compare(name string, ours, baseline *server) []string {
-	l.run(ours, 1, false)
-	l.run(baseline, 1, false)
-	var a, b, ratios []float64
-	for len(ratios) < *rounds && (!l.long || len(ratios) < 3) {
-		a, b = append(a, l.rate(ours)), append(b, l.rate(baseline))
-		ratios = append(ratios, a[len(a)-1]/b[len(b)-1])
-	}
-	if *profiles != "" {
-		l.profile(name, ours)
-		l.profile(name+" baseline", baseline)
-	}
-	return []string{thousands(percentile(a, 50)), thousands(percentile(b, 50)), fmt.Sprintf("%.2f", percentile(ratios, 50))}
-}
-
-func (l *load) profile(name string, s *server) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		l.run(s, 9, false)
-	}()
-	response := must(newClient().open(s.admin + "/debug/pprof/profile?seconds=8"))
-	defer response.Body.Close()
-	file := regexp.MustCompile(`\W+`).ReplaceAllString(name, "-") + ".prof"
-	servers.Must(running, os.WriteFile(filepath.Join(*profiles, file), must(io.ReadAll(response.Body)), 0o644))
-	<-done
-}
 
 func (l *load) measurePeers(list []peer, s setup) (cells []string) {
 	for _, p := range list {

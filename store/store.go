@@ -103,5 +103,15 @@ func (c *Claim) Settles(e *Entry, now time.Time) bool {
 	return e != nil && e.Remaining(now) > 0 && (c.Replaces == nil || e.ID != c.Replaces.ID && e.Began.After(c.Replaces.Began))
 }
 
-// Lease is the right to fetch a key. Calling it gives the right up.
-type Lease func()
+// Lease is the right to fetch a key. Calling it puts the entry, unless that is
+// nil, and gives the right up.
+type Lease func(*Entry)
+
+// BareLease is a lease that keeps nobody out.
+func BareLease(s Store) Lease {
+	return func(e *Entry) {
+		if e != nil {
+			_ = s.Put(e) // a fetch has no use for the reason
+		}
+	}
+}

@@ -118,7 +118,7 @@ func (s *Store) Lock(_ context.Context, claim store.Claim) (store.Lease, *store.
 	if e, _ := s.Lookup([]byte(claim.Key.ID), claim.Selector, now); claim.Settles(e, now) {
 		return nil, e, nil
 	}
-	return func() {}, nil, nil
+	return store.BareLease(s), nil, nil
 }
 
 // Put implements store.Store. The entry replaces its variant in both budgets,

@@ -31,7 +31,7 @@ func (s *Store) Lock(ctx context.Context, claim store.Claim) (store.Lease, *stor
 		err := s.read(&r, l)
 		settled := claim.Settles(r.entry, time.Now())
 		if l.held && (err != nil || settled) {
-			go l.release()
+			go l.release(nil)
 		}
 		switch {
 		case err != nil:
@@ -44,7 +44,7 @@ func (s *Store) Lock(ctx context.Context, claim store.Claim) (store.Lease, *stor
 		}
 		if r.entry != nil && r.entry.Freshness.Remaining <= 0 {
 			// Each request has to validate such a page for itself.
-			return func() {}, nil, nil
+			return store.BareLease(s), nil, nil
 		}
 		select {
 		case <-wake:
@@ -96,17 +96,22 @@ func (l *lease) renew() {
 	}
 }
 
-func (l *lease) release() {
+func (l *lease) release(e *store.Entry) {
 	l.mu.Lock()
 	if l.released = true; l.renewal != nil {
 		l.renewal.Stop()
 	}
 	l.mu.Unlock()
+	if e != nil && l.store.memory.Put(e) == nil && l.store.write(e, l) {
+		return
+	}
 	// If this fails, the lease expires.
 	_ = l.store.call(0, func(ctx context.Context) error {
-		return releaseScript.Run(ctx, l.store.client, []string{l.key}, l.token, l.store.channel(), eventWake+l.key).Err()
+		return releaseScript.Run(ctx, l.store.client, []string{l.key}, l.releaseArgs()...).Err()
 	})
 }
+
+func (l *lease) releaseArgs() []any { return []any{l.token, l.store.channel(), eventWake + l.key} }
 
 // wakeups are this node's waiters for other nodes' leases.
 type wakeups struct {

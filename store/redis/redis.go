@@ -214,23 +214,35 @@ func (s *Store) valueOf(found []any, keys []string) (value []byte, err error) {
 // Put implements store.Store. A failure of Redis is not an error: the entry is
 // in memory, and the breaker has been told.
 func (s *Store) Put(e *store.Entry) error {
-	if err := s.memory.Put(e); err != nil || !s.Available() {
-		return err
+	err := s.memory.Put(e)
+	if err == nil {
+		s.write(e, nil)
 	}
-	now, value := time.Now(), encode(e)
-	retention := e.Retention(now)
-	if retention <= 0 {
-		return nil
+	return err
+}
+
+// write sends an entry to Redis, and gives up its lease, if any, in the same
+// call. It reports whether it did.
+func (s *Store) write(e *store.Entry, held *lease) bool {
+	retention := e.Retention(time.Now())
+	if retention <= 0 || !s.Available() {
+		return false
 	}
-	_ = s.call(int64(len(value)), func(ctx context.Context) error {
-		now := time.Now()
-		return putScript.Run(ctx, s.client, s.keysOf(&e.Key),
+	value := encode(e)
+	err := s.call(int64(len(value)), func(ctx context.Context) error {
+		now, keys := time.Now(), s.keysOf(&e.Key)
+		args := []any{
 			fieldOf(e.Variant), e.Vary, value, idText(e.ID),
 			now.Sub(e.Began).Microseconds(), now.Sub(e.Received).Microseconds(),
 			max(e.Remaining(now), 0).Microseconds(), max(retention, time.Millisecond).Microseconds(),
-			store.MaxVariants, e.Kind == store.Marker, ownerOf(&e.Key)).Err()
+			store.MaxVariants, e.Kind == store.Marker, ownerOf(&e.Key),
+		}
+		if held != nil {
+			keys, args = append(keys, held.key), append(args, held.releaseArgs()...)
+		}
+		return putScript.Run(ctx, s.client, keys, args...).Err()
 	})
-	return nil
+	return err == nil
 }
 
 // Delete implements store.Store.

@@ -97,10 +97,20 @@ func TestWaiterIsWokenWithTheEntry(t *testing.T) {
 			woken <- e
 		}()
 		servers.Until(t, "b has asked", func() bool { return b.Health().Calls > 0 })
-		put(t, a, "/", "page", edit)
-		release()
+		release(storetest.Page(a, "/", "page", edit))
+		assert.EqualValues(t, 2, a.Health().Calls, "one to lock, and one to store and release")
 		assert.Equal(t, want, (<-woken).Kind)
 	}
+}
+
+func TestLeaseIsReleasedWhenRedisHasNoRoomForTheEntry(t *testing.T) {
+	r, a, _ := fleet(t)
+	release, _, err := a.Lock(t.Context(), claim(time.Hour, progressing))
+	require.NoError(t, err)
+	require.True(t, r.Says("OK", "CONFIG", "SET", "maxmemory", "1"))
+	release(storetest.Page(a, "/", "page"))
+	assert.Positive(t, a.Health().Errors)
+	assert.False(t, r.Says(":l", "KEYS", "*"))
 }
 
 func TestLeaseLastsWhileItsFetchProgresses(t *testing.T) {
@@ -116,7 +126,7 @@ func TestLeaseLastsWhileItsFetchProgresses(t *testing.T) {
 	idle.Store(int64(time.Hour))
 	_, _, err = b.Lock(t.Context(), claim(time.Hour, progressing))
 	require.NoError(t, err)
-	late()
+	late(storetest.Page(a, "/", "page"))
 	assert.True(t, r.Says(":l", "KEYS", "*"), "only its owner releases a lease")
 }
 

@@ -108,7 +108,8 @@ return reply
 // putScript stores a variant unless a newer one is there. ARGV: the variant, its
 // Vary fields, the value, its id, microseconds since it began and arrived and
 // until it expires and drops, the most variants, 1 for a marker, its owner.
-var putScript = goredis.NewScript(luaCommon + `
+// With a lease in KEYS[4], it then releases that by three more.
+var putScript = goredis.NewScript(luaCommon + luaRelease + `
 local variant, key = ARGV[1], KEYS[2]
 local began, drops = now - ARGV[5], now + ARGV[8]
 local function keep(name)
@@ -120,38 +121,43 @@ local function write()
 	redis.call('HSET', key, 't' .. variant, stamp, 'v' .. variant, ARGV[3])
 	keep(key)
 end
--- No DEL comes first: Redis would then let the script write past maxmemory.
-if ARGV[10] == '1' then
-	key = KEYS[3]
-	if type(redis.pcall('HLEN', key)) ~= 'number' then redis.call('DEL', key) end
-	write()
-	return 1
-end
-claimURL(ARGV[4])
-if not current() or redis.call('HGET', key, 'vary') ~= ARGV[2] then redis.call('DEL', key) end
-local old = times(key, variant)
-if old and old.began > began and old.began <= now then return 0 end
-if not old then
-	local count, stale = 0, nil
-	for _, field in ipairs(redis.call('HKEYS', key)) do
-		if string.sub(field, 1, 1) == 't' then
-			local other = string.sub(field, 2)
-			local t = times(key, other)
-			count = count + 1
-			if not t or t.expires <= now then stale = other end
+local function put()
+	-- No DEL comes first: Redis would then let the script write past maxmemory.
+	if ARGV[10] == '1' then
+		key = KEYS[3]
+		if type(redis.pcall('HLEN', key)) ~= 'number' then redis.call('DEL', key) end
+		write()
+		return 1
+	end
+	claimURL(ARGV[4])
+	if not current() or redis.call('HGET', key, 'vary') ~= ARGV[2] then redis.call('DEL', key) end
+	local old = times(key, variant)
+	if old and old.began > began and old.began <= now then return 0 end
+	if not old then
+		local count, stale = 0, nil
+		for _, field in ipairs(redis.call('HKEYS', key)) do
+			if string.sub(field, 1, 1) == 't' then
+				local other = string.sub(field, 2)
+				local t = times(key, other)
+				count = count + 1
+				if not t or t.expires <= now then stale = other end
+			end
+		end
+		if count >= tonumber(ARGV[9]) then
+			if not stale then return 0 end
+			redis.call('HDEL', key, 't' .. stale, 'v' .. stale)
 		end
 	end
-	if count >= tonumber(ARGV[9]) then
-		if not stale then return 0 end
-		redis.call('HDEL', key, 't' .. stale, 'v' .. stale)
-	end
+	redis.call('HSET', key, 'generation', redis.call('HGET', KEYS[1], 'generation'), 'vary', ARGV[2])
+	if redis.call('HLEN', KEYS[1]) <= tonumber(ARGV[9]) then redis.call('HSET', KEYS[1], key, ARGV[11]) end
+	write()
+	keep(KEYS[1])
+	redis.call('DEL', KEYS[3])
+	return 1
 end
-redis.call('HSET', key, 'generation', redis.call('HGET', KEYS[1], 'generation'), 'vary', ARGV[2])
-if redis.call('HLEN', KEYS[1]) <= tonumber(ARGV[9]) then redis.call('HSET', KEYS[1], key, ARGV[11]) end
-write()
-keep(KEYS[1])
-redis.call('DEL', KEYS[3])
-return 1
+local stored = put()
+if KEYS[4] then release(KEYS[4], ARGV[12], ARGV[13], ARGV[14]) end
+return stored
 `)
 
 // deleteScript removes a variant unless a newer one has replaced it. ARGV: the
@@ -183,12 +189,16 @@ if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('PEXPIRE', KEYS[
 return 0
 `)
 
-// releaseScript ends a lease that is still its owner's, and wakes the waiters
-// in any case: there may be an entry for them. ARGV: token, channel, message.
-var releaseScript = goredis.NewScript(`
-if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end
-return redis.call('PUBLISH', ARGV[2], ARGV[3])
-`)
+// luaRelease ends a lease that is still its owner's, and wakes the waiters in
+// any case: there may be an entry for them.
+const luaRelease = `
+local function release(key, token, channel, message)
+	if redis.call('GET', key) == token then redis.call('DEL', key) end
+	return redis.call('PUBLISH', channel, message)
+end
+`
+
+var releaseScript = goredis.NewScript(luaRelease + `return release(KEYS[1], ARGV[1], ARGV[2], ARGV[3])`)
 
 // luaLog finds the last id of the log, a stream whose ids are epoch-number. It
 // starts a new log if there is none. ARGV: a new epoch, a nonce. Its first

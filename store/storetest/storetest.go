@@ -219,8 +219,8 @@ func lock(c contract) {
 	release, found, err := c.Lock(c.Context(), claim)
 	require.NoError(c, err)
 	require.Nil(c, found)
-	e := c.put("/", "fetched")
-	release()
+	e := Page(c, "/", "fetched")
+	release(e)
 
 	_, found, err = c.reader().Lock(c.Context(), claim)
 	require.NoError(c, err)
@@ -229,5 +229,5 @@ func lock(c contract) {
 	release, found, err = c.Lock(c.Context(), claim)
 	require.NoError(c, err)
 	require.Nil(c, found, "an entry is not its own refresh")
-	release()
+	release(nil)
 }

@@ -186,6 +186,9 @@ func (p *Process) Await(t Owner, network, address string) *Process {
 	return p
 }
 
+// Exited is closed when the process has ended.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
 // Wait returns the output once the process has ended by itself.
 func (p *Process) Wait() string {
 	<-p.exited
