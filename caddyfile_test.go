@@ -50,7 +50,7 @@ func TestMistakesNameTheLineAndTheFix(t *testing.T) {
 		"compress deflate":                "br, zstd, gzip",
 		"ignore_headers Vary":             "Cache-Control, Expires, Set-Cookie",
 		"origin_concurrency 0":            "a whole number from 1",
-		"trust tempaltes":                 `did you mean "templates"?`,
+		"trust templatess":                `did you mean "templates"?`,
 		"bypass_cookies ^wp_.*":           "with * for any text",
 		"bypass cache_field path account": "start it with /",
 		"key_extra host":                  "in braces",

@@ -202,3 +202,20 @@ func TestFullCacheSendsTheEncodingThatItHas(t *testing.T) {
 	c.Get("/full", browser).Has("Content-Encoding: br")
 	c.Get("/full", browser, `If-None-Match: "v1+gzip"`).Is(304, "").Has(`Etag: "v1+gzip"`)
 }
+
+func TestHitsDoNotCopyTheBody(t *testing.T) {
+	const hits = 50
+	c := rig.Proxy(t, "ttl 1h", endless(1, fmt.Sprint("Content-Length: ", 1<<20)))
+	c.Get("/").Is(200, "", "stored")
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for range hits {
+		response := open(t, c.Client, "/")
+		n, err := io.Copy(io.Discard, response.Body)
+		require.NoError(t, err)
+		require.EqualValues(t, 1<<20, n)
+	}
+	runtime.ReadMemStats(&after)
+	assert.Equal(t, 1, c.Origin.Count())
+	assert.Less(t, (after.TotalAlloc-before.TotalAlloc)/hits, uint64(50<<10), "bytes a hit, with the client's own")
+}
