@@ -1,0 +1,72 @@
+// Package traffic groups requests by who sends them and by what they look like,
+// so that a flood can be told from visitors.
+package traffic
+
+import (
+	"net/http"
+	"net/netip"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+)
+
+// Client is an IPv4 address or an IPv6 /64. It is zero where there is no
+// address, as on a Unix socket.
+type Client = netip.Prefix
+
+// ClientOf returns the client that Caddy has worked out for a request, which
+// respects trusted_proxies.
+func ClientOf(r *http.Request) Client {
+	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
+	address, err := netip.ParseAddr(text)
+	if err != nil {
+		return Client{}
+	}
+	address = address.Unmap().WithZone("")
+	client, _ := address.Prefix(min(address.BitLen(), 64)) // the length is in range
+	return client
+}
+
+// Shape is what requests that cost the origin about the same have in common,
+// such as "GET /posts/* ?page" or "POST /*.php".
+type Shape string
+
+// A visitor chooses the text of a shape, so its parts are cut short.
+const (
+	maxWord       = 32
+	maxParameters = 8
+)
+
+// ShapeOf returns a request's method, first directory, extension and the names
+// of its parameters. The last segment is left out: it is the page's own name.
+func ShapeOf(method string, u *url.URL) Shape {
+	var buffer [128]byte
+	shape := append(appendWord(buffer[:0], method), " /"...)
+	directory, _, nested := strings.Cut(strings.Trim(u.Path, "/"), "/")
+	if nested {
+		shape = append(appendWord(shape, directory), '/')
+	}
+	if directory != "" {
+		shape = appendWord(append(shape, '*'), path.Ext(u.Path))
+	}
+	names := make([]string, 0, maxParameters)
+	for pair := range strings.SplitSeq(u.RawQuery, "&") {
+		name, _, _ := strings.Cut(pair, "=")
+		if name != "" && len(names) < maxParameters && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	separator := " ?"
+	for _, name := range names {
+		shape, separator = appendWord(append(shape, separator...), name), "&"
+	}
+	return Shape(shape)
+}
+
+func appendWord(shape []byte, word string) []byte {
+	return append(shape, word[:min(len(word), maxWord)]...)
+}
