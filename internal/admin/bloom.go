@@ -107,3 +107,21 @@ func reload(r *http.Request, filters []Filter) (result BloomResult, err error) {
 	}
 	return result, nil
 }
+
+func checkFilters(filters []Filter) (findings []Finding) {
+	const topic = "absent ids"
+	for _, f := range filters {
+		switch status := f.Loader.Status(); {
+		case status.Error != "":
+			findings = append(findings, gap(topic, "mend the source, then run: caddy cache bloom reload", "A source failed: %s", status.Error))
+		case !f.Loader.Ready():
+			findings = append(findings, gap(topic, "caddy cache bloom reload", "The ids have not loaded yet, so all pass."))
+		default:
+			findings = append(findings, fine(topic, "A Bloom guard lists %d ids, and lets %v unknown ones a second miss.", status.IDs, f.Settings.Probe))
+		}
+	}
+	if findings == nil {
+		return []Finding{gap(topic, "bloom", "A flood of different missing pages reaches the origin in full.")}
+	}
+	return findings
+}

@@ -1,4 +1,4 @@
-package breakwater_test
+package scenario
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package breakwater_test
+package scenario
 
 import (
 	"os"
@@ -17,6 +17,7 @@ import (
 
 // manual returns the text of each page by its path.
 func manual(t *testing.T) map[string]string {
+	t.Chdir("../..")
 	top, _ := filepath.Glob("*.md")
 	docs, _ := filepath.Glob("docs/*.md")
 	pages := map[string]string{}
@@ -31,10 +32,11 @@ func manual(t *testing.T) map[string]string {
 func TestEveryCaddyfileInTheDocsIsValid(t *testing.T) {
 	t.Setenv("REDIS_URL", "redis://localhost")
 	t.Setenv("PURGE_TOKEN", "secret")
+	pages := manual(t)
 	example, err := os.ReadFile("Caddyfile.example")
 	require.NoError(t, err)
 	caddyfiles := []string{string(example)}
-	for _, text := range manual(t) {
+	for _, text := range pages {
 		for _, block := range regexp.MustCompile("(?s)```caddyfile\n(.*?)```").FindAllStringSubmatch(text, -1) {
 			caddyfiles = append(caddyfiles, block[1])
 		}

@@ -1,4 +1,4 @@
-package breakwater_test
+package scenario
 
 import (
 	"flag"
@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/breakwater-cache/breakwater"
 	"github.com/breakwater-cache/breakwater/internal/rig"
 )
 
@@ -105,7 +104,7 @@ func honestOrigin(w http.ResponseWriter, r *http.Request, _ string) {
 
 // difference runs generated sites with and without the cache, and describes the
 // first answer that differs.
-func difference(t *testing.T, afterLoad func()) (found string, hits uint64) {
+func difference(t *testing.T, options string) (found string, hits uint64) {
 	c := rig.Start(t, "respond ok", honestOrigin)
 	for _, name := range []string{"inner/1", "inner/a/1", "inner/b/1", "outer/1", "outer/a/1"} {
 		c.Write(name, name+` {{.RemoteIP}}`)
@@ -117,12 +116,11 @@ func difference(t *testing.T, afterLoad func()) (found string, hits uint64) {
 	for seed := range *generatedSites {
 		g := &generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0))}
 		site, named := g.site(), "&(named) { @team header X-Team red; respond @team named; vars tier gold }\n"
-		cached := strings.ReplaceAll(site, "CACHE", "cache { ttl 1h; ttl 3xx 4xx 1h; ignore_query tracking }")
+		cached := strings.ReplaceAll(site, "CACHE", "cache { ttl 1h; ttl 3xx 4xx 1h; ignore_query tracking; "+options+" }")
 		// An idle push stands in its place, or the adapter would join the routes around it.
 		uncached := strings.ReplaceAll(site, "CACHE", "push")
 		require.NoError(t, c.Reload(named+":PORT { "+namedMatchers+cached+" }\n:PORT2 { "+namedMatchers+uncached+" }"), site)
 		c.Purge(`{"all": true}`)
-		afterLoad()
 		before := c.Stats().Outcomes["HIT"]
 		for range 6 {
 			path := g.pick("/1", "/a/1", "/a/1", "/b/1", "/a/2") + g.pick("", "", "?q=1")
@@ -151,7 +149,7 @@ func difference(t *testing.T, afterLoad func()) (found string, hits uint64) {
 }
 
 func TestEveryVisitorGetsTheSameWithAndWithoutTheCache(t *testing.T) {
-	found, hits := difference(t, func() {})
+	found, hits := difference(t, "")
 	if found != "" {
 		t.Fatal(found)
 	}
@@ -160,6 +158,6 @@ func TestEveryVisitorGetsTheSameWithAndWithoutTheCache(t *testing.T) {
 }
 
 func TestDifferentialTestNoticesAMissingGuardCheck(t *testing.T) {
-	found, _ := difference(t, breakwater.TakeOutGuardCheck)
+	found, _ := difference(t, "trust templates")
 	assert.NotEmpty(t, found)
 }
