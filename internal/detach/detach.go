@@ -10,7 +10,6 @@ import (
 	"maps"
 	"net/http"
 	"runtime/debug"
-	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -26,6 +25,7 @@ var ErrAborted = errors.New("the response was aborted")
 // Request returns a copy of r that takes the same routes and has the same
 // placeholders. It must be called on r's goroutine. Before anything can read
 // the copy, edit may change it and Caddy's record of the original request.
+// The copy is watched, so plan.ReplacedResponses works on it.
 func Request(r *http.Request, w http.ResponseWriter, plan *routes.Plan, edit func(r, original *http.Request)) (*http.Request, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	clone := r.Clone(caddyhttp.ContextWithIdleTimeouts(ctx, nil, nil))
@@ -43,40 +43,22 @@ func Request(r *http.Request, w http.ResponseWriter, plan *routes.Plan, edit fun
 		*detached = *detached.WithContext(context.WithValue(detached.Context(), caddyhttp.OriginalRequestCtxKey, original))
 	}
 
+	if plan.SendsUUID {
+		// Caddy makes the id when it is first read. Reading it now gives the
+		// origin, the response and the access log the same one.
+		Replacer(r).Get("http.request.uuid")
+	}
 	own, inherited := vars(detached), vars(r)
 	maps.Copy(own, inherited)
 	if id, asked := inherited["uuid"].(fmt.Stringer); asked {
-		delete(own, "uuid") // made lazily, in place
+		delete(own, "uuid") // it has no lock, so the copy gets only its text
 		repl.Set("http.request.uuid", id.String())
 	}
 	maps.Copy(routes.Groups(detached), routes.Groups(r))
-	inheritPlaceholders(detached, r, w, plan)
+	plan.InheritPlaceholders(detached, r)
+	plan.Watch(detached)
 	return detached, cancel
 }
-
-func inheritPlaceholders(detached, r *http.Request, w http.ResponseWriter, plan *routes.Plan) {
-	// A copy of the replacer has the providers as they are now, and shares
-	// the values that were Set, which have a lock.
-	repl, parent := Replacer(detached), *Replacer(r)
-	for _, output := range plan.FixedOutputs {
-		if value, ok := parent.Get(output); ok {
-			repl.Map(func(key string) (any, bool) { return value, key == output })
-		}
-	}
-	// A map's outputs are computed when read, from the request that the map saw.
-	for _, m := range plan.Maps {
-		ran := func(output string) bool {
-			_, known := parent.Get(output)
-			return known && !slices.Contains(plan.FixedOutputs, output)
-		}
-		if slices.ContainsFunc(m.Destinations, ran) {
-			_ = m.ServeHTTP(w, detached, nothing) // it only registers its outputs
-		}
-	}
-	repl.Map(parent.Get)
-}
-
-var nothing = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
 
 // ShareUpstream lets r's later handlers and its log read the reverse_proxy
 // placeholders of a detached copy. It must be called before the copy runs.
@@ -90,8 +72,8 @@ func ShareUpstream(r, detached *http.Request) {
 	})
 }
 
-// GrowStack gives a new goroutine the stack that Caddy's handlers need, in one
-// step while there is nothing to copy.
+// GrowStack gives a new goroutine the stack that Caddy's handlers need. Growing
+// a stack copies it, which is cheapest now, while it is nearly empty.
 //
 //go:noinline
 func GrowStack() {

@@ -1,7 +1,6 @@
 package routes
 
 import (
-	"encoding/json"
 	"regexp"
 	"strings"
 )
@@ -19,13 +18,14 @@ const (
 	// These say that a value is not the same for all requests with one key.
 	visitor   // it depends on who asks
 	requestID // it is made anew for each request
-	clock
-	ignored // it depends on query parameters that are left out of the key
+	uuid      // it holds Caddy's random id for the request, which can serve as a nonce
+	clock     // it depends on the time
+	ignored   // it depends on query parameters that are left out of the key
 
 	everything = path | query | method | header | vars
 )
 
-var placeholderPattern = regexp.MustCompile(`\{([A-Za-z_][\w.\-/,]*)\}`)
+var placeholderPattern = regexp.MustCompile(`\{(http\.[^{}\s"\\]+|[A-Za-z_][\w.\-/,]*)\}`)
 
 // readsOf returns what the placeholders in a module's configuration read.
 func (w *walker) readsOf(config any) (reads access) {
@@ -35,19 +35,8 @@ func (w *walker) readsOf(config any) (reads access) {
 	return reads
 }
 
-func placeholdersIn(config any) (names []string) {
-	text, err := json.Marshal(config)
-	if err != nil {
-		return []string{"not.known"}
-	}
-	for _, match := range placeholderPattern.FindAllSubmatch(text, -1) {
-		names = append(names, string(match[1]))
-	}
-	return names
-}
-
-// placeholders lists, by prefix, those that do not depend on the visitor. The
-// first that fits applies; any that none fits does depend on the visitor.
+// placeholders says what Caddy's placeholders read. The first prefix that fits
+// applies. A name that none fits is taken to depend on the visitor.
 var placeholders = []struct {
 	prefix string
 	reads  access
@@ -65,7 +54,7 @@ var placeholders = []struct {
 	{"http.request.scheme", 0},
 	{"http.request.host", header},
 	{"http.request.port", header},
-	{"http.request.uuid", requestID},
+	{"http.request.uuid", requestID | uuid},
 	{"http.vars.trace_id", requestID},
 	{"http.vars.span_id", requestID},
 	{"http.reverse_proxy.upstream", vars},
@@ -131,8 +120,8 @@ func isForwardingField(name string) bool {
 	switch strings.ToLower(name) {
 	case "x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x-forwarded-port", "forwarded",
 		"x-real-ip", "x-client-ip", "true-client-ip", "cf-connecting-ip", "remote_addr",
-		"x-request-id", "x-correlation-id", "connection", "upgrade":
+		"connection", "upgrade":
 		return true
 	}
-	return false
+	return isRequestIDField(name)
 }

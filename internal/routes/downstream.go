@@ -1,26 +1,15 @@
 package routes
 
 import (
-	"net/http"
 	"slices"
 	"strings"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp/fileserver"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/intercept"
-	maphandler "github.com/caddyserver/caddy/v2/modules/caddyhttp/map"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy/fastcgi"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
 )
 
-const (
-	everyRequest   = "every request"
-	visitorOutput  = "its output is built from the visitor's request"
-	visitorRequest = "it passes on a value taken from the visitor's request"
-)
+const everyRequest = "every request"
 
 // downstream is the walk's state over the routes that run after the cache.
 type downstream struct {
@@ -28,23 +17,14 @@ type downstream struct {
 	trail  []string // matchers of the routes that the walk is inside
 	depth  int
 	block  block
-	needed bool // some request's way through the routes matters to the cache
+	needed bool // the routes have a guard or a refusal, so requests must be traced
 }
 
 // block is how many guards and matchers the walk had when it entered a list of routes.
 type block struct{ guards, trail int }
 
-func (w *walker) readDownstream(frames []frame) {
+func (w *walker) readDownstream(rest caddyhttp.RouteList) {
 	w.splitsHead = false
-	var rest caddyhttp.RouteList
-	for _, f := range slices.Backward(frames) {
-		enclosing := f.enclosing()
-		rest = append(rest, caddyhttp.Route{Handlers: enclosing.Handlers[f.handler+1:]})
-		if enclosing.Terminal {
-			break
-		}
-		rest = append(rest, f.routes[f.route+1:]...)
-	}
 	later := w.laterRoutes(rest)
 	w.plan.SplitsHead = w.splitsHead
 	if w.needed {
@@ -81,8 +61,8 @@ func (w *walker) laterRoute(r *caddyhttp.Route) route {
 		return compiled
 	}
 	for _, handler := range r.Handlers {
-		s := w.laterStep(handler)
-		if compiled.steps = append(compiled.steps, s); w.ends(handler) {
+		compiled.steps = append(compiled.steps, w.laterStep(handler))
+		if w.ends(handler) {
 			break
 		}
 	}
@@ -97,7 +77,8 @@ func (w *walker) joinGroup(r *route, group string) {
 		w.groups = append(w.groups, group)
 	}
 	r.group = 1 << slices.Index(w.groups, group) // zero past the 64th
-	if r.skippable = r.group == 0; slices.Contains(w.used, group) {
+	r.skippable = r.group == 0
+	if slices.Contains(w.used, group) {
 		r.skippable = true
 		w.plan.KeyGroups = append(w.plan.KeyGroups, group)
 	}
@@ -106,20 +87,23 @@ func (w *walker) joinGroup(r *route, group string) {
 func (w *walker) laterStep(handler caddyhttp.MiddlewareHandler) step {
 	var s step
 	w.depth++
-	nested := w.descend(handler, func(inner caddyhttp.RouteList) { s.routes = w.laterRoutes(inner) })
+	w.descend(handler, func(inner caddyhttp.RouteList) { s.routes = w.laterRoutes(inner) })
 	for _, list := range responseRoutes(handler) {
 		s.afterwards = append(s.afterwards, w.laterRoutes(list))
 	}
 	w.depth--
-	if nested {
+	if w.hasRoutes(handler) {
 		return s
 	}
 	s.writes, s.ends, s.refusal = writesOf(handler), w.ends(handler), refusalOf(handler)
-	if caddy.GetModuleName(handler) == cacheModule {
+	w.noteDirectives(handler)
+	w.noteReplacements(handler)
+	if isCache(handler) {
 		// A cache deeper in the tree has the more specific settings and takes
 		// over. Of two at one level, the first that a request meets decides.
 		w.plan.BeforeCache = true
-		if s.guard = w.depth > 0; s.guard && len(w.trail) == w.block.trail {
+		s.guard = w.depth > 0
+		if s.guard && len(w.trail) == w.block.trail {
 			for i := w.block.guards; i < len(w.plan.Guards); i++ {
 				w.plan.Guards[i].Harmless = true
 			}
@@ -175,123 +159,6 @@ func (t *tree) onlyRefuses(r *caddyhttp.Route) (refuses bool) {
 		refuses = len(inner) > 0 && len(inner[0].MatcherSets) == 0 && t.onlyRefuses(&inner[0])
 	})
 	return refuses || refusalOf(r.Handlers[0]) != ""
-}
-
-// objection says why a handler is a guard, or returns "".
-func (w *walker) objection(handler caddyhttp.MiddlewareHandler) string {
-	name := caddy.GetModuleName(handler)
-	switch h := handler.(type) {
-	case *reverseproxy.Handler:
-		return w.proxyObjection(h)
-	case *headers.Handler:
-		return w.headerObjection(h)
-	case *caddyhttp.VarsMiddleware:
-		for variable, value := range *h {
-			w.known["http.vars."+variable] |= vars | w.readsOf(value)
-			w.plan.LaterVars = append(w.plan.LaterVars, variable)
-		}
-		return w.objectTo(h, visitorRequest)
-	case *maphandler.Handler:
-		for _, output := range h.Destinations {
-			w.known[output] |= vars | w.mapReads(h)
-		}
-		return ""
-	case *rewrite.Rewrite:
-		return w.objectTo(h, visitorRequest)
-	case *caddyhttp.StaticResponse:
-		for field := range h.Headers {
-			w.keyResponseField(field)
-		}
-		return w.objectTo(h, visitorOutput)
-	case *caddyhttp.StaticError:
-		return w.objectTo(h, visitorOutput)
-	case *fileserver.FileServer:
-		if h.Browse == nil || h.Browse.TemplateFile == "" || w.Trusted.Has("templates") {
-			return w.objectTo(h, visitorOutput)
-		}
-		name = "templates"
-	case *intercept.Intercept:
-		w.plan.Replaced = append(w.plan.Replaced, "http.intercept.header.Cache-Control")
-	}
-	switch {
-	case harmless[name] || w.Trusted.Has(name) || w.Trusted.Has(caddy.GetModuleID(handler)):
-		return ""
-	case name == "authentication":
-		return "it authenticates the visitor"
-	case name == "templates":
-		return "templates can read the visitor's request; if these do not, add `trust templates`"
-	}
-	return "the " + name + " handler is unknown; if it treats all visitors alike, add `trust " + name + "`"
-}
-
-func (w *walker) objectTo(config any, why string) string {
-	if w.readsOf(config)&(visitor|requestID) != 0 {
-		return why
-	}
-	return ""
-}
-
-func (w *walker) headerObjection(h *headers.Handler) string {
-	if h == nil {
-		return ""
-	}
-	for name, operations := range fieldOperations(h.Request) {
-		if !w.mayPassOn(name, operations) {
-			return visitorRequest
-		}
-	}
-	if h.Response == nil {
-		return ""
-	}
-	for name := range fieldOperations(h.Response.HeaderOps) {
-		w.keyResponseField(name)
-	}
-	return w.objectTo(h.Response, visitorOutput)
-}
-
-// mayPassOn reports whether setting a request field to this value leaves the
-// origin with no more than Vary can express.
-func (w *walker) mayPassOn(name string, value any) bool {
-	reads := w.readsOf(value)
-	if reads&(visitor|requestID) != 0 {
-		w.plan.AddedHeaders = append(w.plan.AddedHeaders, http.CanonicalHeaderKey(name))
-	}
-	if lower := strings.ToLower(name); lower == "x-forwarded-host" || lower == "x-forwarded-proto" || lower == "x-forwarded-port" {
-		// These change the URL that the origin believes it was asked for.
-		shared := func(placeholder string) bool { return w.placeholder(placeholder)&visitor == 0 }
-		w.plan.KeyPlaceholders = append(w.plan.KeyPlaceholders, slices.DeleteFunc(placeholdersIn(value), shared)...)
-	}
-	return w.readsOf(name)&visitor == 0 && (reads&visitor == 0 || isForwardingField(name))
-}
-
-func (w *walker) proxyObjection(proxy *reverseproxy.Handler) string {
-	if w.admitsOnward(proxy) {
-		return "it asks another server whether to let the visitor in"
-	}
-	if len(proxy.HandleResponse) > 0 {
-		w.plan.Replaced = append(w.plan.Replaced, "http.reverse_proxy.header.Cache-Control")
-	}
-	var addresses []string
-	for _, u := range proxy.Upstreams {
-		addresses = append(addresses, u.Dial)
-	}
-	destination := []any{addresses, proxy.DynamicUpstreams, proxy.Rewrite}
-	if transport, ok := proxy.Transport.(*fastcgi.Transport); ok {
-		w.plan.fastCGI = true
-		destination = append(destination, transport.Root)
-		for name, value := range transport.EnvVars {
-			if !w.mayPassOn(name, value) {
-				return visitorRequest
-			}
-		}
-	} else {
-		w.plan.httpUpstreams = append(w.plan.httpUpstreams, addresses...)
-		destination = append(destination, proxy.Transport)
-	}
-	if why := w.objectTo(destination, "its upstream is chosen by the visitor's request"); why != "" {
-		return why
-	}
-	return w.headerObjection(proxy.Headers)
 }
 
 func (w *walker) addGuard(why string, harmless bool) {

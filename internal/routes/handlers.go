@@ -13,13 +13,15 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
 )
 
-// harmless lists the handlers that change neither the request nor, by who
-// asks, the response.
+// phpModule is FrankenPHP's handler, which is an origin like reverse_proxy.
+const phpModule = "php"
+
+// harmless lists the handlers that leave the request as it is and treat all
+// visitors alike.
 var harmless = map[string]bool{
 	"encode": true, "push": true, "request_body": true, "timeouts": true, "tracing": true, "log_append": true,
 	"copy_response": true, "copy_response_headers": true, "intercept": true,
-	"php":       true, // FrankenPHP: an origin, like reverse_proxy
-	cacheModule: true,
+	phpModule: true, cacheModule: true,
 }
 
 // writesOf returns the parts of the request that a handler can change before
@@ -80,11 +82,12 @@ func (t *tree) ends(handler caddyhttp.MiddlewareHandler) (ends bool) {
 			return false
 		}
 	}
-	if t.descend(handler, func(inner caddyhttp.RouteList) { ends = t.listEnds(inner) }) {
+	if t.hasRoutes(handler) {
+		t.descend(handler, func(inner caddyhttp.RouteList) { ends = t.listEnds(inner) })
 		return ends
 	}
 	name := caddy.GetModuleName(handler)
-	return name == "copy_response" || name == "php"
+	return name == "copy_response" || name == phpModule
 }
 
 func (t *tree) routeEnds(r *caddyhttp.Route) bool {
@@ -102,7 +105,7 @@ func (t *tree) fallsThrough(response caddyhttp.ResponseHandler) bool {
 }
 
 // admitsOnward reports whether a proxy lets a request go on when its upstream
-// approves. That is all that forward_auth leaves in a config.
+// approves. That is how forward_auth looks once the Caddyfile is adapted.
 func (t *tree) admitsOnward(proxy *reverseproxy.Handler) bool {
 	return slices.ContainsFunc(proxy.HandleResponse, func(response caddyhttp.ResponseHandler) bool {
 		approves := response.Match == nil || len(response.Match.StatusCode) == 0 ||

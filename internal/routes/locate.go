@@ -40,7 +40,7 @@ func Locate(server *caddyhttp.Server) []Place {
 		for i := range list {
 			for j, handler := range list[i].Handlers {
 				frames := append(slices.Clip(outer), frame{list, i, j})
-				if caddy.GetModuleName(handler) == cacheModule {
+				if isCache(handler) {
 					places = append(places, Place{handler, server, frames})
 				}
 				tree.descend(handler, func(inner caddyhttp.RouteList) { search(inner, frames) })
@@ -57,23 +57,59 @@ type tree struct {
 	invoking []string
 }
 
-// descend visits the routes inside a handler, and reports whether it has any.
-func (t *tree) descend(handler caddyhttp.MiddlewareHandler, visit func(caddyhttp.RouteList)) bool {
+// hasRoutes reports whether a handler only leads to further routes. A named
+// route that is missing, or that invokes itself, leads to none.
+func (t *tree) hasRoutes(handler caddyhttp.MiddlewareHandler) bool {
+	switch h := handler.(type) {
+	case *caddyhttp.Subroute:
+		return true
+	case *caddyhttp.Invoke:
+		return t.server != nil && t.server.NamedRoutes[h.Name] != nil && !slices.Contains(t.invoking, h.Name)
+	}
+	return false
+}
+
+// descend visits the routes inside a handler, if it has any.
+func (t *tree) descend(handler caddyhttp.MiddlewareHandler, visit func(caddyhttp.RouteList)) {
+	if !t.hasRoutes(handler) {
+		return
+	}
 	switch h := handler.(type) {
 	case *caddyhttp.Subroute:
 		visit(h.Routes)
-		return true
 	case *caddyhttp.Invoke:
-		named := t.server.NamedRoutes[h.Name]
-		if named == nil || slices.Contains(t.invoking, h.Name) {
-			return false
-		}
 		t.invoking = append(t.invoking, h.Name)
-		visit(caddyhttp.RouteList{*named})
+		visit(caddyhttp.RouteList{*t.server.NamedRoutes[h.Name]})
 		t.invoking = t.invoking[:len(t.invoking)-1]
-		return true
 	}
-	return false
+}
+
+func isCache(handler caddyhttp.MiddlewareHandler) bool {
+	return caddy.GetModuleName(handler) == cacheModule
+}
+
+// enteredGroups returns the groups of the routes around the place. A request
+// that reaches the place takes no other route of those groups.
+func (p Place) enteredGroups() (groups []string) {
+	for _, f := range p.frames {
+		if group := f.enclosing().Group; group != "" {
+			groups = append(groups, group)
+		}
+	}
+	return groups
+}
+
+// rest returns the routes that follow the place, in the order they are tried.
+func (p Place) rest() (rest caddyhttp.RouteList) {
+	for _, f := range slices.Backward(p.frames) {
+		enclosing := f.enclosing()
+		rest = append(rest, caddyhttp.Route{Handlers: enclosing.Handlers[f.handler+1:]})
+		if enclosing.Terminal {
+			break
+		}
+		rest = append(rest, f.routes[f.route+1:]...)
+	}
+	return rest
 }
 
 // Signature describes the place in a way that survives reloads, restarts, other

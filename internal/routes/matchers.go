@@ -16,13 +16,13 @@ import (
 // condition is a route's matcher sets, with what each matcher reads.
 type condition struct {
 	sets     [][]matcher
-	visitor  bool // it can split requests with the same key
+	visitor  bool // it can come out differently for requests with the same key
 	splitsOn access
 	captures bool
 }
 
 type matcher struct {
-	set      caddyhttp.MatcherSet // of one, so that Caddy does the calling
+	set      caddyhttp.MatcherSet // holds only this matcher, since Caddy knows how to call either kind
 	reads    access
 	captures bool // it sets placeholders
 	onDisk   bool
@@ -156,14 +156,16 @@ func (c *condition) holds(r *http.Request, changed access) truth {
 	for _, set := range c.sets {
 		all := yes
 		for i := 0; i < len(set) && all != no; i++ {
-			// Asking the disk on every hit is worth it only to rule out a guard.
+			// A file matcher would cost every hit a system call, so it is run only
+			// where it can rule out a guard.
 			if m := &set[i]; m.reads&changed != 0 || m.onDisk && !c.visitor {
 				all = maybe
 			} else {
 				all = min(all, m.holds(r))
 			}
 		}
-		if result = max(result, all); result == yes {
+		result = max(result, all)
+		if result == yes {
 			break
 		}
 	}
@@ -187,7 +189,7 @@ func (m *matcher) holds(r *http.Request) truth {
 // their captures replacing those that later routes will read.
 func withScratchReplacer(r *http.Request) *http.Request {
 	scratch := caddy.NewEmptyReplacer()
-	scratch.Map(r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Get)
+	scratch.Map(replacerOf(r).Get)
 	return r.WithContext(context.WithValue(r.Context(), caddy.ReplacerCtxKey, scratch))
 }
 
@@ -222,6 +224,6 @@ func describeMatcher(module any, exact bool) string {
 	} else if !exact {
 		return name
 	}
-	arguments, _ := json.Marshal(module) // a matcher that cannot is told apart by its ordinal
+	arguments, _ := json.Marshal(module) // without them, the caller tells equal places apart by their order
 	return name + " " + string(arguments)
 }

@@ -61,6 +61,6 @@ func (m *Matchers) Match(r *http.Request) (*http.Request, bool, error) {
 		tried = withScratchReplacer(r)
 	}
 	matched, err := m.sets.AnyMatchWithError(tried)
-	r.Body = tried.Body // a matcher that reads the body leaves another in its place
+	r.Body = tried.Body // a matcher that reads the body replaces it with a copy
 	return tried, matched, err
 }

@@ -1,9 +1,7 @@
 package routes
 
 import (
-	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2"
@@ -22,14 +20,15 @@ type Options struct {
 type Plan struct {
 	Guards []Guard
 
-	// What earlier routes can set differently for different visitors.
+	// These belong in the key, since earlier routes can set them differently
+	// for different visitors.
 	KeyVars         []string
 	KeyHeaders      []string // may have stars
 	KeyPlaceholders []string
 	KeyGroups       []string
 
 	// Maps are the earlier map handlers that a detached request can run again.
-	// The outputs of the others, in FixedOutputs, it has to copy.
+	// FixedOutputs are the outputs whose values it has to copy instead.
 	Maps         []*maphandler.Handler
 	FixedOutputs []string
 
@@ -39,6 +38,7 @@ type Plan struct {
 	// LaterVars are the variables that later routes set.
 	LaterVars []string
 	// Replaced are placeholders for the Cache-Control of a response that a later route replaces.
+	// ReplacedResponses sees more of such responses.
 	Replaced []string
 
 	SplitsHead     bool // later routes tell HEAD from GET
@@ -46,15 +46,19 @@ type Plan struct {
 	HeaderIsEdited bool // an earlier handler may edit the response's header values in place
 	AfterCache     bool // another cache handler comes earlier
 	BeforeCache    bool // another cache handler comes later
+	SendsUUID      bool // a later handler passes {http.request.uuid} to the origin
 	afterPlugin    bool // an earlier module is not Caddy's own, and may set any placeholder
 	authenticates  bool
 	forwardAuths   []*reach
 	deferred       []deferredHeader
+	directives     []directive
+	replacers      replacers
+	script         script
 	unplaced       bool
 	fastCGI        bool
 	httpUpstreams  []string
 
-	later []route // nil when no request needs them looked at
+	later []route // nil if no request needs to be traced
 }
 
 // Guard is a later route that keeps the requests that can reach it uncached.
@@ -77,6 +81,7 @@ type walker struct {
 
 	upstream
 	downstream
+	nonce
 }
 
 // Plan reads the routes around the place.
@@ -87,31 +92,23 @@ func (p Place) Plan(options Options) *Plan {
 		plan:    &Plan{AddedHeaders: []string{"X-Forwarded-For"}},
 		known:   map[string]access{"http.vars.root": vars, "http.vars.fs": vars},
 	}
+	w.entered = p.enteredGroups()
 	w.readUpstream(p.frames)
+	w.plan.script = w.writeScript(p)
 	if w.replacesHost {
-		return Unplaced("an earlier route replaces Host, which keys and purges need; set it with header_up instead")
+		plan := Unplaced("an earlier route replaces Host, which keys and purges need; set it with header_up instead")
+		plan.script = w.plan.script
+		return plan
 	}
-	w.readDownstream(p.frames)
+	if !slices.ContainsFunc(w.plan.deferred, deferredHeader.affectsCaching) {
+		w.plan.deferred = nil
+	}
+	w.readDownstream(p.rest())
 	for _, list := range []*[]string{&w.plan.KeyVars, &w.plan.KeyHeaders, &w.plan.KeyPlaceholders, &w.plan.KeyGroups, &w.plan.LaterVars} {
 		slices.Sort(*list)
 		*list = slices.Compact(*list)
 	}
 	return w.plan
-}
-
-// caddysOwn matches the start of the placeholders that Caddy itself has.
-var caddysOwn = regexp.MustCompile(`^(env|file|system|time)\.|^http\.(vars|regexp|matchers|url_pattern|auth|response|reverse_proxy|error|intercept|handlers)\b|` +
-	`^http\.request\.(header\.|cookie\.|tls\.|uri|orig_|host|port|scheme|method|proto|remote|local|body|uuid|duration)`)
-
-// CheckPlaceholders finds one in text that nothing before the cache can have
-// set. It would be empty for every request.
-func (p *Plan) CheckPlaceholders(text string) error {
-	for _, match := range placeholderPattern.FindAllStringSubmatch(text, -1) {
-		if name := match[1]; !caddysOwn.MatchString(name) && !slices.Contains(p.KeyPlaceholders, name) && !p.unplaced && !p.afterPlugin {
-			return fmt.Errorf("{%s} is not a placeholder, nor the output of a map before the cache; check its spelling", name)
-		}
-	}
-	return nil
 }
 
 // Unplaced is the plan of a handler whose surroundings cannot be known. Every
@@ -129,7 +126,7 @@ func (p *Plan) Authenticated(r *http.Request, sent func() *http.Request, repl *c
 		}
 	}
 	for i := range p.forwardAuths {
-		if p.forwardAuths[i].could(r, sent) {
+		if p.forwardAuths[i].ran(r, sent) != no {
 			return true
 		}
 	}

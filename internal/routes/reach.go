@@ -1,60 +1,28 @@
 package routes
 
-import (
-	"net/http"
-
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
-)
+import "net/http"
 
 // reach is the conditions for an earlier handler to have run.
 type reach struct {
 	conditions []condition
-	changed    access // since they were evaluated
+	changed    access // what handlers may have changed since Caddy evaluated them
 	asSent     bool   // nothing had rewritten the URL by then
+	uncertain  bool   // the handler may not have run although they hold
 }
 
-// could reports whether the handler could have run, for a request as it is now
-// and as it was sent.
-func (c *reach) could(r *http.Request, sent func() *http.Request) bool {
+// ran reports whether the handler has run, for a request as it is now and as
+// it was sent.
+func (c *reach) ran(r *http.Request, sent func() *http.Request) truth {
 	changed := c.changed
 	if c.asSent && changed&(path|query|method) != 0 {
 		r, changed = sent(), changed&^(path|query|method)
 	}
-	for i := range c.conditions {
-		if c.conditions[i].holds(r, changed) == no {
-			return false
-		}
+	result := yes
+	if c.uncertain {
+		result = maybe
 	}
-	return true
-}
-
-// deferredHeader is an earlier header handler that acts on the response only
-// after the cache has.
-type deferredHeader struct {
-	*reach
-	ops *headers.RespHeaderOps
-}
-
-// Deferred is the changes to Cache-Control and Vary that earlier handlers will
-// make to one request's response.
-type Deferred []*headers.RespHeaderOps
-
-// Deferred returns those that could apply to a request.
-func (p *Plan) Deferred(r *http.Request, sent func() *http.Request) (d Deferred) {
-	for _, h := range p.deferred {
-		if h.could(r, sent) {
-			d = append(d, h.ops)
-		}
+	for i := 0; i < len(c.conditions) && result != no; i++ {
+		result = min(result, c.conditions[i].holds(r, changed))
 	}
-	return d
-}
-
-// Values returns what they will write in a field of a response.
-func (d Deferred) Values(name string, status int, response http.Header) (values []string) {
-	for _, ops := range d {
-		if ops.Require == nil || ops.Require.Match(status, response) {
-			values = append(append(values, ops.Set.Values(name)...), ops.Add.Values(name)...)
-		}
-	}
-	return values
+	return result
 }

@@ -74,22 +74,21 @@ func (t *trace) routes(list []route) result {
 		default:
 			branch := *t
 			outcome := branch.enter(r)
-			if t.merge(&branch, outcome) {
+			if outcome == meetsGuard {
 				return meetsGuard
 			}
+			t.merge(&branch, outcome)
 		}
 	}
 	return goesOn
 }
 
-// merge takes in a branch that the request may or may not have taken, and
-// reports whether it meets a guard.
-func (t *trace) merge(branch *trace, outcome result) bool {
+// merge takes in a branch that the request may or may not have taken.
+func (t *trace) merge(branch *trace, outcome result) {
 	if outcome == goesOn {
 		t.changed |= branch.changed
 		t.maybeUsed |= branch.used | branch.maybeUsed
 	}
-	return outcome == meetsGuard
 }
 
 func (t *trace) enter(r *route) result {
@@ -103,9 +102,11 @@ func (t *trace) enter(r *route) result {
 		for _, list := range s.afterwards {
 			branch := trace{request: t.request, changed: everything, maybeUsed: t.used | t.maybeUsed}
 			after := branch.routes(list)
-			if t.merge(&branch, after) {
+			if after == meetsGuard {
 				return meetsGuard
-			} else if after == goesOn && outcome == endsHere {
+			}
+			t.merge(&branch, after)
+			if after == goesOn && outcome == endsHere {
 				outcome = goesOn
 			}
 		}

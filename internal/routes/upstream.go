@@ -8,6 +8,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/intercept"
 	maphandler "github.com/caddyserver/caddy/v2/modules/caddyhttp/map"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 )
@@ -19,29 +20,25 @@ type upstream struct {
 	// forked is set once visitors can differ in something that later matchers
 	// see. From there on, any matcher can tell them apart.
 	forked         bool
-	rewritten      bool // the URL may have been
+	rewritten      bool // an earlier handler may have rewritten the URL
 	replacesHost   bool
 	reaches        []*reach
-	responseFields []string // set differently for different visitors
+	responseFields []string // fields that earlier routes set differently for different visitors
 }
 
 // branch is the way to an earlier handler.
 type branch struct {
 	conditions []condition
 	byVisitor  bool   // only some of the visitors with one key take it
-	changed    access // by handlers on it
-	rewritten  bool   // before one of its conditions
+	changed    access // what the handlers on it change
+	rewritten  bool   // the URL may have been rewritten before one of its conditions
+	uncertain  bool   // a request that meets its conditions may still not take it
 }
 
 func (w *walker) readUpstream(frames []frame) {
 	for _, f := range frames {
-		if group := f.enclosing().Group; group != "" {
-			w.entered = append(w.entered, group)
-		}
-	}
-	for _, f := range frames {
 		w.earlierRoutes(f.routes[:f.route], &branch{})
-		w.condition(f.enclosing().MatcherSets) // for its captures
+		w.condition(f.enclosing().MatcherSets) // notes whether its captures depend on the visitor
 		w.earlierHandlers(f.enclosing().Handlers[:f.handler], &branch{})
 	}
 	w.sortOutMaps()
@@ -60,6 +57,7 @@ func (w *walker) earlierRoutes(list caddyhttp.RouteList, outer *branch) {
 			byVisitor:  outer.byVisitor || c.visitor || w.splitsHead || w.forked && (len(c.sets) > 0 || r.Group != ""),
 			changed:    outer.changed,
 			rewritten:  outer.rewritten || w.rewritten && len(c.sets) > 0,
+			uncertain:  outer.uncertain || slices.Contains(w.used, r.Group),
 		}
 		if r.Group != "" {
 			w.used = append(w.used, r.Group)
@@ -73,7 +71,8 @@ func (w *walker) earlierRoutes(list caddyhttp.RouteList, outer *branch) {
 
 func (w *walker) earlierHandlers(list []caddyhttp.MiddlewareHandler, b *branch) {
 	for _, handler := range list {
-		if w.descend(handler, func(inner caddyhttp.RouteList) { w.earlierRoutes(inner, b) }) {
+		if w.hasRoutes(handler) {
+			w.descend(handler, func(inner caddyhttp.RouteList) { w.earlierRoutes(inner, b) })
 			continue
 		}
 		w.earlierHandler(handler, b)
@@ -88,7 +87,7 @@ func (w *walker) earlierHandlers(list []caddyhttp.MiddlewareHandler, b *branch) 
 }
 
 func (w *walker) reachOf(b *branch) *reach {
-	w.reaches = append(w.reaches, &reach{b.conditions, b.changed, !b.rewritten})
+	w.reaches = append(w.reaches, &reach{conditions: b.conditions, changed: b.changed, asSent: !b.rewritten, uncertain: b.uncertain})
 	return w.reaches[len(w.reaches)-1]
 }
 
@@ -99,24 +98,19 @@ func (w *walker) earlierHandler(handler caddyhttp.MiddlewareHandler, b *branch) 
 	case *headers.Handler:
 		w.earlierHeaders(h, b)
 	case *maphandler.Handler:
-		w.plan.Maps = append(w.plan.Maps, h)
-		if w.splitsVisitors(w.mapReads(h)) {
-			w.plan.FixedOutputs = append(w.plan.FixedOutputs, h.Destinations...)
-		}
-		w.plan.KeyPlaceholders = append(w.plan.KeyPlaceholders, h.Destinations...)
-		for _, output := range h.Destinations {
-			w.known[output] = everything
-		}
+		w.earlierMap(h, b)
 	case *reverseproxy.Handler:
 		if w.admitsOnward(h) {
 			w.plan.forwardAuths = append(w.plan.forwardAuths, w.reachOf(b))
 		}
+		w.deferResponseRoutes(h.HandleResponse, b, false)
+	case *intercept.Intercept:
+		w.plan.HeaderIsEdited = true
+		w.deferResponseRoutes(h.HandleResponse, b, true)
 	default:
 		switch name := caddy.GetModuleName(handler); {
 		case name == cacheModule:
 			w.plan.AfterCache = true
-		case name == "intercept":
-			w.plan.HeaderIsEdited = true
 		case name == "templates" || name == "replace_response":
 			w.plan.BodyIsRead, w.plan.HeaderIsEdited = true, true
 		case !harmless[name] && name != "rewrite":
@@ -127,12 +121,31 @@ func (w *walker) earlierHandler(handler caddyhttp.MiddlewareHandler, b *branch) 
 	}
 }
 
+// earlierMap puts a map's outputs in the key, unless they are new for each
+// request. Those are treated like the id that they are made from.
+func (w *walker) earlierMap(h *maphandler.Handler, b *branch) {
+	reads := w.mapReads(h)
+	w.plan.Maps = append(w.plan.Maps, h)
+	if w.splitsVisitors(reads) {
+		w.plan.FixedOutputs = append(w.plan.FixedOutputs, h.Destinations...)
+	}
+	if reads&requestID == 0 {
+		w.plan.KeyPlaceholders = append(w.plan.KeyPlaceholders, h.Destinations...)
+		reads = 0
+	} else if b.byVisitor {
+		reads |= visitor
+	}
+	for _, output := range h.Destinations {
+		w.known[output] |= everything | reads
+	}
+}
+
 func (w *walker) mapReads(h *maphandler.Handler) access {
 	return w.readsOf([]any{h.Source, h.Mappings, h.Defaults})
 }
 
-// sortOutMaps fixes the outputs that several maps define: which of those ran
-// cannot be told afterwards.
+// sortOutMaps adds to FixedOutputs the outputs that several maps define. A copy
+// of the request cannot tell which of those maps ran, so it takes the value.
 func (w *walker) sortOutMaps() {
 	seen := map[string]bool{}
 	for _, m := range w.plan.Maps {
@@ -151,10 +164,10 @@ func (w *walker) earlierVars(values caddyhttp.VarsMiddleware, b *branch) {
 		switch {
 		case name == "http.auth.user.id":
 			w.plan.authenticates = true
-		case name == caddyhttp.LogSkipVar || name == caddyhttp.AccessLoggerNameVarKey:
+		case isLogVar(name):
 		case name == "root" || name == "fs" || b.byVisitor || slices.Contains(w.plan.KeyVars, name):
 			w.plan.KeyVars = append(w.plan.KeyVars, name)
-			w.known[placeholder] = vars
+			w.known[placeholder] = vars | (w.known[placeholder]|w.readsOf(value))&uuid
 		default:
 			w.known[placeholder] |= vars | w.readsOf(value)
 		}
@@ -162,6 +175,7 @@ func (w *walker) earlierVars(values caddyhttp.VarsMiddleware, b *branch) {
 }
 
 func (w *walker) earlierHeaders(h *headers.Handler, b *branch) {
+	w.noteIDs(h)
 	for name, value := range fieldOperations(h.Request) {
 		w.replacesHost = w.replacesHost || strings.EqualFold(name, "Host")
 		reads := w.readsOf(value)
@@ -177,9 +191,7 @@ func (w *walker) earlierHeaders(h *headers.Handler, b *branch) {
 		return
 	}
 	if h.Response.Deferred || h.Response.Require != nil {
-		if fields := fieldOperations(h.Response.HeaderOps); fields["Cache-Control"] != nil || fields["Vary"] != nil {
-			w.plan.deferred = append(w.plan.deferred, deferredHeader{w.reachOf(b), h.Response})
-		}
+		w.deferHeader(h.Response, b)
 		return
 	}
 	for name, value := range fieldOperations(h.Response.HeaderOps) {
@@ -191,9 +203,9 @@ func (w *walker) earlierHeaders(h *headers.Handler, b *branch) {
 	w.keyResponseField("Content-Type")
 }
 
-// keyResponseField is called for fields that later routes overwrite or keep.
-// What is stored is their change to the header, which then depends on what
-// earlier routes had put there.
+// keyResponseField is called for a field that later routes overwrite or keep.
+// The cache stores only their change to the header, and that depends on what
+// earlier routes put there. So a value that differs by visitor goes in the key.
 func (w *walker) keyResponseField(pattern string) {
 	for _, name := range w.responseFields {
 		if strings.Contains(pattern, "*") || strings.EqualFold(name, pattern) {
