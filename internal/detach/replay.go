@@ -34,7 +34,7 @@ func RecordVars(r *http.Request, names []string, before []any, err error) string
 	}
 	s := ReplayVars{Vars: map[string]any{}}
 	for i, value := range Vars(r, names) {
-		forLog := names[i] == caddyhttp.LogSkipVar || names[i] == caddyhttp.AccessLoggerNameVarKey
+		forLog := names[i] == caddyhttp.LogSkipVar || names[i] == caddyhttp.AccessLoggerNameVarKey || names[i] == caddyhttp.LogLevelVar
 		if (forLog || err != nil) && !reflect.DeepEqual(value, before[i]) {
 			s.Vars[names[i]] = value
 		}
