@@ -169,7 +169,7 @@ func (c *configReader) fields(v reflect.Value) map[string]any {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		embedded := field.Anonymous && field.Type.Kind() == reflect.Struct
 		switch {
-		case name == "-" || !field.IsExported() && !embedded:
+		case name == "-" || !field.IsExported() && !embedded || isState(field, v.Type()):
 			if loads && holdsModules(value) {
 				settings[field.Name] = c.value(value)
 			}
@@ -178,6 +178,21 @@ func (c *configReader) fields(v reflect.Value) map[string]any {
 		}
 	}
 	return settings
+}
+
+// isState reports whether an exported field is run-time state that a plugin has
+// not marked as such: a reference with no JSON tag, beside fields that have one.
+func isState(field reflect.StructField, owner reflect.Type) bool {
+	kind := field.Type.Kind()
+	if field.Anonymous || field.Tag.Get("json") != "" || kind != reflect.Pointer && kind != reflect.Interface && kind != reflect.Map {
+		return false
+	}
+	for other := range owner.Fields() {
+		if other.Tag.Get("json") != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // loadsModules reports whether a struct has a field for the JSON of a nested module.

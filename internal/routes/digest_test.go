@@ -106,3 +106,11 @@ func TestDigestIsSteadyWhileRequestsRun(t *testing.T) {
 	requests.Wait()
 	assert.Equal(t, want, s.places[0].Digest())
 }
+
+func TestDigestIgnoresAPluginsState(t *testing.T) {
+	s := newSite(t, "cache; php MODE a")
+	want := s.places[0].Digest()
+	s.get("/")
+	assert.Equal(t, want, s.places[0].Digest())
+	assert.NotEqual(t, want, newSite(t, "cache; php MODE b").places[0].Digest())
+}

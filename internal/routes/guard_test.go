@@ -19,7 +19,7 @@ func TestGuards(t *testing.T) {
 		"reverse_proxy {; dynamic multi {; multi {; srv {cookie.x}; }; }; }":                  "upstream is chosen",
 		"reverse_proxy a:1 {; transport http {; forward_proxy_url {header.X}; }; }":           "upstream is chosen",
 		"reverse_proxy a:1 {; transport http {; network_proxy url {header.X}; }; }":           "upstream is chosen",
-		"reverse_proxy {; dynamic multi {; plugin; }; }":                                      "trust plugin",
+		"reverse_proxy {; dynamic multi {; plugin; }; }":                                      "trust reverse_proxy",
 		"reverse_proxy a:1 {; replace_status {header.X}; }":                                   "output",
 		"reverse_proxy a:1 {; handle_response {; copy_response {; status {header.X}; }; }; }": "output",
 		"handle {; request_body {; set {cookie.x}; }; reverse_proxy a:1; }":                   "passes on",
@@ -59,7 +59,7 @@ func TestGuards(t *testing.T) {
 
 func TestTrustedSourceOfUpstreamsIsNoGuard(t *testing.T) {
 	place := newSite(t, "cache; reverse_proxy {; dynamic plugin; }").places[0]
-	assert.Empty(t, place.Plan(routes.Options{Trusted: names.NewSet("plugin")}).Guards)
+	assert.Empty(t, place.Plan(routes.Options{Trusted: names.NewSet("reverse_proxy")}).Guards)
 }
 
 func TestDetachedRequestSharesTheIDThatTheOriginGets(t *testing.T) {

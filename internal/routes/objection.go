@@ -64,7 +64,7 @@ func (w *walker) objection(handler caddyhttp.MiddlewareHandler) string {
 	switch {
 	case name == phpModule:
 		return w.phpObjection(handler)
-	case harmless[name] || w.Trusted.Has(name) || w.trusts(handler):
+	case harmless[name] || w.Trusted.Has(name) || w.Trusted.Has(caddy.GetModuleID(handler)):
 		return ""
 	case name == "authentication":
 		return "it authenticates the visitor"
@@ -72,10 +72,6 @@ func (w *walker) objection(handler caddyhttp.MiddlewareHandler) string {
 		return "templates can read the visitor's request; if these do not, add `trust templates`"
 	}
 	return "the " + name + " handler is unknown; if it treats all visitors alike, add `trust " + name + "`"
-}
-
-func (w *walker) trusts(module any) bool {
-	return w.Trusted.Has(caddy.GetModuleName(module)) || w.Trusted.Has(caddy.GetModuleID(module))
 }
 
 // objectTo returns why if a configuration has a placeholder that differs
@@ -162,8 +158,8 @@ func (w *walker) proxyObjection(proxy *reverseproxy.Handler) string {
 func (w *walker) sourceObjection(source reverseproxy.UpstreamSource) string {
 	for _, module := range modulesIn(source) {
 		name := caddy.GetModuleName(module)
-		if name != "a" && name != "srv" && name != "multi" && !w.trusts(module) {
-			return "the " + name + " source of upstreams is unknown; if it treats all visitors alike, add `trust " + name + "`"
+		if name != "a" && name != "srv" && name != "multi" && !w.Trusted.Has("reverse_proxy") && !w.Trusted.Has("http.handlers.reverse_proxy") {
+			return "the " + name + " source of upstreams is unknown; if it treats all visitors alike, add `trust reverse_proxy`"
 		}
 	}
 	return ""

@@ -63,14 +63,18 @@ func (c *cache) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 
 // php stands in for FrankenPHP's handler.
 type php struct {
-	Env map[string]string `json:"env,omitempty"`
+	Env    map[string]string `json:"env,omitempty"`
+	Served map[string]int    // run-time state, as a careless plugin keeps it
 }
 
 func (*php) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.handlers.php", New: func() caddy.Module { return new(php) }}
 }
 
-func (*php) ServeHTTP(http.ResponseWriter, *http.Request, caddyhttp.Handler) error { return nil }
+func (p *php) ServeHTTP(_ http.ResponseWriter, r *http.Request, _ caddyhttp.Handler) error {
+	p.Served = map[string]int{r.URL.Path: 1}
+	return nil
+}
 
 // pluginSource is a source of dynamic upstreams that is not Caddy's own.
 type pluginSource struct{}
