@@ -40,8 +40,16 @@ func (g *guard) start(h *Handler, name string) {
 		Options: g.Options,
 		Set:     share(h.app, identity, func() *ids.Set { return ids.NewSet(g.Capacity, g.ErrorRate) }),
 		Listed:  share(h.app, [2]any{identity, fmt.Sprintf("%#v", g.Sources)}, func() *ids.Listed { return new(ids.Listed) }),
+		Pattern: g.Pattern,
 		IDOf:    g.idReader(),
 		Logger:  h.logger.With(zap.String("cache", name)),
+	}
+	openRedis := func() *redis.Store {
+		h.app.start() // the stores open after the guards have started
+		return h.redis
+	}
+	for _, key := range g.RedisKeys {
+		g.loader.Redis = append(g.loader.Redis, &ids.RedisFilter{Key: key, Store: openRedis, Logger: g.loader.Logger})
 	}
 	g.loader.Start(h.app.ctx)
 }
@@ -67,18 +75,18 @@ func (g *guard) idReader() func(*url.URL) string {
 	}
 }
 
-// knows reports whether an id may exist. Until the lists have loaded, any may.
-func (h *Handler) knows(g *guard, id string) bool {
-	return !g.loader.Ready() || g.loader.Has(id) ||
-		slices.ContainsFunc(g.RedisKeys, func(key string) bool { return h.redis.MayExist(key, id) })
-}
+// knows reports whether an id may exist.
+func (*Handler) knows(g *guard, id string) bool { return g.loader.Knows(id) }
 
-// askGuard refuses a request for an id that does not exist, or lends it a probe.
+// askGuard has the first guard that covers a request refuse it, or give it a probe.
 func (h *Handler) askGuard(q *request) (refused bool, err error) {
 	if len(h.guards) == 0 {
 		return false, nil
 	}
 	sent := q.asSent()
+	if ids.Downloading(sent.URL) { // a guard is reading its source from this site
+		return false, nil
+	}
 	for _, g := range h.guards {
 		if id := g.idOf(sent); id != "" {
 			status, reason := h.vet(q, g, id)

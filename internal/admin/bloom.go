@@ -21,7 +21,7 @@ type BloomRequest struct {
 	IDs    []string `json:"ids,omitempty"`    // ids, or whole URLs
 }
 
-// BloomResult is its answer.
+// BloomResult is the answer to a BloomRequest.
 type BloomResult struct {
 	Added   int             `json:"added,omitempty"`
 	Known   map[string]bool `json:"known,omitempty"`
@@ -50,7 +50,8 @@ func serveBloom(b Backend, r *http.Request) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		if known.IDs = append(known.IDs, forms...); request.Action == "test" {
+		known.IDs = append(known.IDs, forms...)
+		if request.Action == "test" {
 			result.Known[text] = slices.ContainsFunc(filters, func(f Filter) bool { return slices.ContainsFunc(forms, f.Knows) })
 		}
 	}
@@ -82,7 +83,7 @@ func filtersNamed(b Backend, name string) ([]Filter, error) {
 	return filters, nil
 }
 
-// idsIn reads an item as a line of an id list is read.
+// idsIn returns the ids that text would stand for as a line of a source.
 func idsIn(text string, filters []Filter) (forms []string, err error) {
 	if text == "" || len(text) > purge.MaxItemLength {
 		return nil, fmt.Errorf("an id must have from 1 to %d bytes", purge.MaxItemLength)
@@ -100,6 +101,9 @@ func idsIn(text string, filters []Filter) (forms []string, err error) {
 func reload(r *http.Request, filters []Filter) (result BloomResult, err error) {
 	for _, f := range filters {
 		err = errors.Join(err, f.Loader.Load(r.Context()))
+		for _, key := range f.Loader.Redis {
+			_ = key.Check() // the status has the result
+		}
 		result.Loaded = append(result.Loaded, f.Loader.Status())
 	}
 	if err != nil {
@@ -108,20 +112,44 @@ func reload(r *http.Request, filters []Filter) (result BloomResult, err error) {
 	return result, nil
 }
 
+const bloomTopic = "absent ids"
+
 func checkFilters(filters []Filter) (findings []Finding) {
-	const topic = "absent ids"
-	for _, f := range filters {
-		switch status := f.Loader.Status(); {
-		case status.Error != "":
-			findings = append(findings, gap(topic, "mend the source, then run: caddy cache bloom reload", "A source failed: %s", status.Error))
-		case !f.Loader.Ready():
-			findings = append(findings, gap(topic, "caddy cache bloom reload", "The ids have not loaded yet, so all pass."))
-		default:
-			findings = append(findings, fine(topic, "A Bloom guard lists %d ids, and lets %v unknown ones a second miss.", status.IDs, f.Settings.Probe))
-		}
+	if len(filters) == 0 {
+		return []Finding{gap(bloomTopic, "bloom", "A flood of different missing pages reaches the origin in full.")}
 	}
-	if findings == nil {
-		return []Finding{gap(topic, "bloom", "A flood of different missing pages reaches the origin in full.")}
+	for _, f := range filters {
+		findings = append(findings, checkFilter(f)...)
 	}
 	return findings
+}
+
+func checkFilter(f Filter) []Finding {
+	status, gaps := f.Loader.Status(), checkRedisFilters(f.Loader.Redis)
+	switch {
+	case status.Error != "":
+		return append(gaps, gap(bloomTopic, "mend the source, then run: caddy cache bloom reload", "A source failed: %s", status.Error))
+	case !f.Loader.Ready():
+		return append(gaps, gap(bloomTopic, "caddy cache bloom reload", "The ids have not loaded yet, so all pass."))
+	case len(gaps) > 0:
+		return gaps
+	}
+	inRedis := ""
+	if len(f.Settings.RedisKeys) > 0 {
+		inRedis = " besides those in Redis"
+	}
+	return []Finding{fine(bloomTopic, "A Bloom guard lists %d ids%s, and lets %v unknown ones a second miss.", status.IDs, inRedis, f.Settings.Probe)}
+}
+
+// checkRedisFilters asks Redis now, since no request may have done so lately.
+func checkRedisFilters(filters []*ids.RedisFilter) (gaps []Finding) {
+	for _, f := range filters {
+		err := f.Check()
+		if problem, ok := errors.AsType[*redis.BloomError](err); ok {
+			gaps = append(gaps, gap(bloomTopic, problem.Fix, "Every id passes, because %s.", problem.Cause))
+		} else if err != nil {
+			gaps = append(gaps, gap(bloomTopic, "bring Redis back", "Every id passes, because Redis is unavailable to ask about the key %q.", f.Key))
+		}
+	}
+	return gaps
 }

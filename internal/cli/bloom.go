@@ -46,5 +46,8 @@ func describeBloom(p page, ids []string, result *admin.BloomResult) {
 	}
 	for _, status := range result.Loaded {
 		p.line("Ids loaded: %s", count(uint64(status.IDs)))
+		for _, problem := range status.Redis {
+			p.line("Every id passes, because %s. To fix it, %s.", problem.Cause, problem.Fix)
+		}
 	}
 }

@@ -21,11 +21,12 @@ type recent struct {
 	count       int // in the newer generation
 }
 
-// generation is the library's filter with atomic words, which its own lacks.
+// generation is the bits of one filter. The library's own filter cannot be read
+// while it is written, so this one has atomic words.
 type generation []atomic.Uint64
 
-// recentShare is how much of the error rate each of the four generations of a
-// Set may add to that of its lists.
+// recentShare is a generation's error rate as a share of the configured one. It
+// is small because a lookup tries four generations as well as the sources.
 const recentShare = 0.1
 
 func newRecent(capacity int, errorRate float64) *recent {
@@ -85,13 +86,13 @@ type Set struct {
 
 // Listed is the ids of a guard's sources. It outlives configurations with the
 // same sources.
-type Listed struct{ atomic.Pointer[list] }
+type Listed struct{ atomic.Pointer[listing] }
 
-// list never changes once it is built.
-type list struct {
+// listing is the result of one load. It never changes once it is built.
+type listing struct {
 	filter *bloom.BloomFilter
 	items  int // the lines or URLs that gave an id
-	count  int // the ids, of which an item can give several
+	count  int // the ids; one item can give several
 }
 
 // NewSet returns an empty set.

@@ -1,7 +1,6 @@
 package ids
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -162,36 +161,6 @@ func TestNoFalseNegativeUnderConcurrentAddsAndReloads(t *testing.T) {
 	reloads.Wait()
 }
 
-func TestAllowance(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		a := NewAllowance(5)
-		borrow := func() error { return a.Borrow(context.Background(), time.Minute, func() bool { return false }) }
-		for range burst {
-			require.NoError(t, borrow())
-		}
-		results := make(chan error, 10)
-		for range 10 {
-			go func() { results <- borrow() }()
-		}
-		synctest.Wait()
-		require.Empty(t, results, "while tokens are only on loan, others wait")
-		a.Settle(false)
-		require.NoError(t, <-results)
-		for range burst {
-			a.Settle(true)
-		}
-		for range 9 {
-			require.ErrorIs(t, <-results, ErrSpent)
-		}
-		time.Sleep(time.Second)
-		for range 5 {
-			require.NoError(t, borrow())
-			a.Settle(true)
-		}
-		assert.ErrorIs(t, borrow(), ErrSpent)
-	})
-}
-
 func TestEarlyReloadsAreRateLimited(t *testing.T) {
 	path := file(t, "http://a.test/1")
 	synctest.Test(t, func(t *testing.T) {
@@ -211,6 +180,8 @@ func FuzzSource(f *testing.F) {
 	f.Add("<urlset><url><loc>/a%</loc></url></b></urlset></c>")
 	f.Add("<sitemapindex><sitemap><loc>../list</loc></sitemap></sitemapindex>")
 	f.Add(gzipped("\xff\xfe1\x00"))
+	f.Add("Posts\ntitle,url\n\"a\nb\",/1\n,\n5\" disk,/2")
+	f.Add(`[{"url": "/1"}, null, "", "/2"]`)
 	f.Fuzz(func(t *testing.T, content string) {
 		_ = Read(t.Context(), Source{file(t, content), true}, func(*url.URL) { t.Fatal("a file led to the network") }, func(item []byte) error {
 			require.NotEmpty(t, item)

@@ -1,17 +1,14 @@
 package ids
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/bits-and-blooms/bloom/v3"
 	"go.uber.org/zap"
 )
 
@@ -20,10 +17,15 @@ const (
 	MaxIDs = 100_000_000
 	// earlyReloadGap is the least time between a load and one that a flood asks for.
 	earlyReloadGap = 10 * time.Second
-	firstRetry     = 250 * time.Millisecond
+	// firstRetry doubles with each failure, until the first load has succeeded.
+	firstRetry = 100 * time.Millisecond
+	// startupGrace is how long a failed download is not reported. The source may
+	// be this very server, which may not listen yet or may still run its old
+	// configuration.
+	startupGrace = 3 * time.Second
 )
 
-// Options are a guard's numbers and lists.
+// Options are a guard's sources and limits.
 type Options struct {
 	Sources   []Source
 	Capacity  int
@@ -36,8 +38,10 @@ type Options struct {
 // Loader keeps a guard's list up to date.
 type Loader struct {
 	Options
-	Set    *Set
-	Listed *Listed
+	Set     *Set
+	Listed  *Listed
+	Redis   []*RedisFilter
+	Pattern *regexp.Regexp // if set, a source must list an id that fits it
 	// IDOf returns the id in a URL, or "" if the guard does not cover it. The
 	// loader calls it from one goroutine at a time.
 	IDOf   func(*url.URL) string
@@ -48,23 +52,33 @@ type Loader struct {
 	status  atomic.Pointer[Status]
 }
 
-// Status is how the last load went.
+// Status is the state of a guard's sources.
 type Status struct {
-	IDs      int       `json:"ids"`
-	Loaded   bool      `json:"loaded"`
-	LastLoad time.Time `json:"last_load,omitzero"`
-	Error    string    `json:"error,omitempty"`
+	IDs      int            `json:"ids"`
+	Loaded   bool           `json:"loaded"`
+	LastLoad time.Time      `json:"last_load,omitzero"`
+	Error    string         `json:"error,omitempty"` // of the last load
+	Redis    []RedisProblem `json:"redis_problems,omitempty"`
+}
+
+// RedisProblem says why a redisbloom key cannot be asked.
+type RedisProblem struct {
+	Cause string `json:"cause"`
+	Fix   string `json:"fix"`
 }
 
 // Start loads the sources now, and again every Refresh until ctx ends.
 func (l *Loader) Start(ctx context.Context) {
+	for _, f := range l.Redis {
+		go f.keepChecking(ctx, l.Refresh)
+	}
 	if len(l.Sources) > 0 {
 		l.flood = make(chan struct{}, 1)
 		go l.keepLoading(ctx)
 	}
 }
 
-// Ready reports whether the set has all that it should before ids are refused.
+// Ready reports whether the sources have loaded. No id may be refused before.
 func (l *Loader) Ready() bool { return len(l.Sources) == 0 || l.Listed.Load() != nil }
 
 // Has reports whether an id may be listed, added or learned. It takes no lock.
@@ -73,7 +87,13 @@ func (l *Loader) Has(id string) bool {
 	return list != nil && list.filter.TestString(id) || l.Set.Has(id)
 }
 
-// Status describes the last load.
+// Knows reports whether an id may exist, asking Redis if need be. Until the
+// sources have loaded, any id may.
+func (l *Loader) Knows(id string) bool {
+	return !l.Ready() || l.Has(id) || slices.ContainsFunc(l.Redis, func(f *RedisFilter) bool { return f.Has(id) })
+}
+
+// Status describes the last load, and the last answers from Redis.
 func (l *Loader) Status() Status {
 	var s Status
 	if last := l.status.Load(); last != nil {
@@ -81,6 +101,11 @@ func (l *Loader) Status() Status {
 	}
 	if list := l.Listed.Load(); list != nil {
 		s.IDs, s.Loaded = list.items, true
+	}
+	for _, f := range l.Redis {
+		if problem := f.problem.Load(); problem != nil {
+			s.Redis = append(s.Redis, RedisProblem(*problem))
+		}
 	}
 	return s
 }
@@ -94,12 +119,14 @@ func (l *Loader) NoteFlood() {
 }
 
 func (l *Loader) keepLoading(ctx context.Context) {
-	retry := firstRetry
+	began, retry, loaded := time.Now(), firstRetry, false
+	downloads := slices.ContainsFunc(l.Sources, func(s Source) bool { return IsURL(s.Location) })
 	var lastEarly time.Time
 	for ctx.Err() == nil {
 		start, wait := time.Now(), l.Refresh
-		if err := l.Load(ctx); err != nil && !l.Ready() {
-			// The source may be this very server, which is still starting.
+		err := l.load(ctx, downloads && !loaded && time.Since(began) < startupGrace)
+		loaded = loaded || err == nil
+		if !loaded {
 			wait = min(retry, l.Refresh)
 			retry = wait * 2
 		}
@@ -129,9 +156,12 @@ func (l *Loader) rest(ctx context.Context, wait, atLeast time.Duration) (early b
 	}
 }
 
-// Load reads every source into a new list. If any fails or is empty, the old
-// list stays.
-func (l *Loader) Load(ctx context.Context) error {
+// Load reads every source into a new filter. If any fails or is empty, the old
+// filter stays.
+func (l *Loader) Load(ctx context.Context) error { return l.load(ctx, false) }
+
+// load keeps a failure out of the status and the error log if it is expected.
+func (l *Loader) load(ctx context.Context, failureExpected bool) error {
 	if len(l.Sources) == 0 {
 		return nil
 	}
@@ -150,6 +180,9 @@ func (l *Loader) Load(ctx context.Context) error {
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case err != nil && failureExpected:
+		l.Logger.Debug("the Bloom guard's sources are not available yet", zap.Error(err))
+		return err
 	case err != nil:
 		status.Error = err.Error()
 		l.Logger.Error("could not load the Bloom guard's ids; keeping the old ones", zap.Error(err), zap.Bool("guarding", l.Ready()))
@@ -162,89 +195,3 @@ func (l *Loader) Load(ctx context.Context) error {
 }
 
 func withRoom(count int) int { return count + count/4 }
-
-func (l *Loader) build(ctx context.Context, capacity int) (*list, error) {
-	r := reader{Loader: l, ctx: ctx, built: &list{filter: bloom.NewWithEstimates(uint(capacity), l.ErrorRate)}}
-	for _, source := range l.Sources {
-		before, pathsBefore := r.built.items, r.paths
-		switch err := r.read(source); {
-		case err != nil:
-			return nil, fmt.Errorf("%s: %w", source, err)
-		case r.built.items == before:
-			return nil, fmt.Errorf("%s: it is empty, or none of its URLs has an id that the guard covers", source)
-		case l.ByPath && r.paths == pathsBefore:
-			return nil, fmt.Errorf("%s: it lists no paths, so say where a request has its id, such as `id {path.1}`", source)
-		}
-	}
-	return r.built, nil
-}
-
-// reader turns sources into a list.
-type reader struct {
-	*Loader
-	ctx   context.Context
-	built *list
-	paths int // how many of the ids are
-}
-
-func (r *reader) read(source Source) error {
-	// A guard over the whole site must not refuse its own sitemap.
-	opening := func(u *url.URL) {
-		if id := r.IDOf(u); id != "" {
-			r.Set.Add(id)
-		}
-	}
-	return Read(r.ctx, source, opening, func(item []byte) error {
-		if source.Sitemap && item[0] == '/' { // a sitemap lists URLs, even if only by path
-			item = append([]byte("http://"), item...)
-		}
-		return r.line(item)
-	})
-}
-
-func (r *reader) line(text []byte) error {
-	before := r.built.count
-	if !bytes.ContainsAny(text, "%:") && (r.ByPath || text[0] != '/') { // most lines are just an id, and need no copy
-		r.add(text)
-	} else {
-		for _, id := range Forms(string(text), r.IDOf) {
-			r.add([]byte(id))
-		}
-	}
-	if r.built.count > before {
-		r.built.items++
-	}
-	if r.built.items > MaxIDs {
-		return fmt.Errorf("it has more than %d ids", MaxIDs)
-	}
-	return nil
-}
-
-func (r *reader) add(id []byte) {
-	r.built.filter.Add(id)
-	if r.built.count++; id[0] == '/' {
-		r.paths++
-	}
-}
-
-// Forms returns the ids that an item may stand for: itself, unless it is a whole
-// URL, and the one in it if it is a URL or path. Placeholders give ids decoded,
-// but a "%" may be part of one.
-func Forms(item string, idOf func(*url.URL) string) (forms []string) {
-	asURL := item
-	if !IsURL(item) {
-		forms, asURL = []string{item}, "http://"+item
-		if decoded, err := url.PathUnescape(item); err == nil && decoded != item {
-			forms = append(forms, decoded)
-		}
-		if !strings.HasPrefix(item, "/") {
-			return forms
-		}
-	}
-	if u, err := ParseURL(asURL); err == nil {
-		if id := idOf(u); id != "" && !slices.Contains(forms, id) {
-			forms = append(forms, id)
-		}
-	}
-	return forms
-}

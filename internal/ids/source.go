@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +16,6 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/gzip"
-	"golang.org/x/net/html/charset"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -36,7 +34,7 @@ const (
 // Source is a file or URL that lists ids or URLs.
 type Source struct {
 	Location string
-	Sitemap  bool // it may be XML; otherwise it has one item a line
+	Sitemap  bool // it lists URLs, and may be XML
 }
 
 // String leaves out a URL's password and query, which may be secrets.
@@ -54,6 +52,9 @@ func IsURL(text string) bool {
 	return found && (strings.EqualFold(scheme, "http") || strings.EqualFold(scheme, "https"))
 }
 
+// isLocation reports whether text, which is not empty, is a path or a URL.
+func isLocation(text []byte) bool { return text[0] == '/' || IsURL(string(text[:min(len(text), 8)])) }
+
 // ParseURL is url.Parse that takes a stray "%" as itself, as browsers do.
 func ParseURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
@@ -63,9 +64,18 @@ func ParseURL(text string) (*url.URL, error) {
 	return u, err
 }
 
-// Read calls item with each line or sitemap URL of a source. The bytes are
-// valid only during the call. It calls opening before it asks for a URL.
+// Read calls item with each id or URL of a source. The bytes are valid only
+// during the call. It calls opening before it asks for a URL.
 func Read(ctx context.Context, source Source, opening func(*url.URL), item func([]byte) error) error {
+	return walk(ctx, source, opening, func(text, _ []byte) error { return item(text) })
+}
+
+// itemFunc takes an id or URL, which is never empty. Where a line can be read in
+// two ways, alternative is the other reading. A guard takes both, since one id
+// too many does no harm and one too few refuses a real page.
+type itemFunc func(text, alternative []byte) error
+
+func walk(ctx context.Context, source Source, opening func(*url.URL), item itemFunc) error {
 	w := sourceWalk{ctx: ctx, root: source, opening: opening, item: item, seen: map[string]bool{}}
 	return w.read(source.Location, 0)
 }
@@ -75,7 +85,7 @@ type sourceWalk struct {
 	ctx     context.Context
 	root    Source
 	opening func(*url.URL)
-	item    func([]byte) error
+	item    itemFunc
 	seen    map[string]bool
 }
 
@@ -83,7 +93,8 @@ func (w *sourceWalk) read(location string, depth int) error {
 	if w.seen[location] {
 		return nil
 	}
-	if w.seen[location] = true; len(w.seen) > maxSitemaps {
+	w.seen[location] = true
+	if len(w.seen) > maxSitemaps {
 		return fmt.Errorf("it has more than %d sitemaps", maxSitemaps)
 	}
 	children, err := w.readOne(location)
@@ -120,7 +131,8 @@ func (w *sourceWalk) resolve(child string) (string, error) {
 		return "", err
 	}
 	u = root.ResolveReference(u)
-	if u.User = root.User; !IsURL(u.String()) {
+	u.User = root.User
+	if !IsURL(u.String()) {
 		return "", errors.New("it is not an HTTP URL")
 	}
 	return u.String(), onOwnHost(u, root)
@@ -150,52 +162,38 @@ func (w *sourceWalk) readOne(location string) (children []string, err error) {
 		limit = maxSitemapBytes
 	}
 	text = http.MaxBytesReader(nil, io.NopCloser(text), limit)
-	content := bufio.NewReader(transform.NewReader(text, unicode.BOMOverride(transform.Nop)))
-	start, err := content.Peek(512)
-	switch markup := bytes.HasPrefix(bytes.TrimSpace(start), []byte("<")); {
-	case err != nil && err != io.EOF:
-	case markup && w.root.Sitemap:
-		children, err = w.readXML(content)
-	case markup:
-		err = errors.New("it is HTML or XML, not one id a line; for a sitemap write `source sitemap`")
-	default:
-		err = w.readLines(content)
-	}
+	children, err = w.readText(transform.NewReader(text, unicode.BOMOverride(transform.Nop)))
 	if _, tooBig := errors.AsType[*http.MaxBytesError](err); tooBig {
 		err = fmt.Errorf("it is over %d MiB", limit>>20)
 	}
 	return children, err
 }
 
-func (w *sourceWalk) open(ctx context.Context, location string) (io.ReadCloser, error) {
-	if !IsURL(location) {
-		return os.Open(location)
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, location, nil)
-	if err != nil {
-		return nil, errors.New("it is not a URL")
-	}
-	request.Close = true // loads are minutes apart
-	request.Header.Set("User-Agent", "Breakwater")
-	w.opening(request.URL)
-	client := http.Client{CheckRedirect: func(next *http.Request, via []*http.Request) error {
-		if len(via) > maxRedirects {
-			return fmt.Errorf("it redirects more than %d times", maxRedirects)
-		}
-		w.opening(next.URL)
-		return onOwnHost(next.URL, request.URL)
-	}}
-	response, err := client.Do(request)
-	if withURL, ok := errors.AsType[*url.Error](err); ok {
-		return nil, withURL.Err
-	} else if err != nil {
+// readText tells the format from the start of the text.
+func (w *sourceWalk) readText(text io.Reader) (children []string, err error) {
+	content := bufio.NewReaderSize(text, maxLineBytes)
+	head, err := content.Peek(maxLineBytes)
+	if err != nil && err != io.EOF {
 		return nil, err
 	}
-	if response.StatusCode != http.StatusOK {
-		_ = response.Body.Close()
-		return nil, fmt.Errorf("it answered %s", response.Status)
+	switch start := bytes.TrimSpace(head); {
+	case len(start) == 0 && err == io.EOF:
+		return nil, errors.New("it is empty")
+	case bytes.HasPrefix(start, []byte("<")) && w.root.Sitemap:
+		return w.readXML(content)
+	case bytes.HasPrefix(start, []byte("<")):
+		return nil, errors.New("it is HTML or XML, not one id a line; for a sitemap write `source sitemap`")
+	case jsonStart.Match(start):
+		return nil, w.readJSON(content)
 	}
-	return response.Body, nil
+	return nil, w.readList(content, head)
+}
+
+func (w *sourceWalk) open(ctx context.Context, location string) (io.ReadCloser, error) {
+	if IsURL(location) {
+		return download(ctx, location, w.opening)
+	}
+	return os.Open(location)
 }
 
 func decompress(raw io.Reader) (io.Reader, error) {
@@ -204,84 +202,4 @@ func decompress(raw io.Reader) (io.Reader, error) {
 		return gzip.NewReader(buffered)
 	}
 	return buffered, nil
-}
-
-func (w *sourceWalk) readLines(content io.Reader) error {
-	lines := bufio.NewScanner(content)
-	lines.Buffer(nil, maxLineBytes)
-	lines.Split(splitLines)
-	for n := 0; lines.Scan(); n++ {
-		if n%4096 == 0 && w.ctx.Err() != nil {
-			return w.ctx.Err()
-		}
-		if line := bytes.TrimSpace(lines.Bytes()); len(line) > 0 {
-			if err := w.item(line); err != nil {
-				return err
-			}
-		}
-	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("it has a line over %d KiB", maxLineBytes>>10)
-	}
-	return lines.Err()
-}
-
-// splitLines ends a line at either CR or LF. The blank line in CRLF is skipped
-// like any other.
-func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	if end := bytes.IndexAny(data, "\r\n"); end >= 0 {
-		return end + 1, data[:end], nil
-	}
-	if atEOF && len(data) > 0 {
-		return len(data), data, nil
-	}
-	return 0, nil, nil
-}
-
-func (w *sourceWalk) readXML(content io.Reader) (children []string, err error) {
-	decoder := xml.NewDecoder(content)
-	decoder.Strict = false // a bare "&" in a URL is common
-	decoder.CharsetReader = func(label string, input io.Reader) (io.Reader, error) {
-		if strings.HasPrefix(strings.ToLower(label), "utf-16") {
-			return input, nil // its byte order mark has had it decoded
-		}
-		return charset.NewReaderLabel(label, input)
-	}
-	var open []string
-	for {
-		token, err := decoder.Token()
-		if err == io.EOF {
-			return children, nil
-		} else if err != nil {
-			return nil, err
-		}
-		if _, isEnd := token.(xml.EndElement); isEnd {
-			open = open[:len(open)-1]
-		}
-		element, isStart := token.(xml.StartElement)
-		if !isStart {
-			continue
-		}
-		switch name := element.Name.Local; {
-		case len(open) == 0 && name != "urlset" && name != "sitemapindex":
-			return nil, fmt.Errorf("it starts with <%s>, so it is not a sitemap", name)
-		case len(open) > 16:
-			return nil, errors.New("its elements nest more than 16 deep")
-		case len(open) != 2 || name != "loc": // deeper ones are images and videos
-			open = append(open, name)
-			continue
-		}
-		var loc string
-		if err := decoder.DecodeElement(&loc, &element); err != nil {
-			return nil, err
-		}
-		if loc = strings.TrimSpace(loc); loc == "" {
-			continue
-		}
-		if open[0] == "sitemapindex" {
-			children = append(children, loc)
-		} else if err := w.item([]byte(loc)); err != nil {
-			return nil, err
-		}
-	}
 }
