@@ -20,22 +20,26 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/routes"
 	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/internal/traffic"
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
 
 // guard is a Bloom guard: it rations the requests for ids that are not known to
-// exist. Lists go out of date, so it refuses only once those keep missing.
+// exist. Sources go out of date, so it refuses such a request only when others
+// like it keep getting 404.
 type guard struct {
 	config.BloomSettings
 	matchers  routes.Matchers
 	loader    *ids.Loader
-	allowance *ids.Allowance
+	allowance *ids.Allowance // nil with `probe 0`
 }
 
 func (g *guard) start(h *Handler, name string) {
-	match, _ := json.Marshal(g.Match) // it was JSON
+	match, _ := json.Marshal(g.Match) // it cannot fail, since it was parsed from JSON
 	identity := [3]string{name, string(match), g.ID}
-	g.allowance = share(h.app, [2]any{identity, g.Probe}, func() *ids.Allowance { return ids.NewAllowance(g.Probe) })
+	if g.Probe > 0 {
+		g.allowance = share(h.app, [2]any{identity, g.Probe}, func() *ids.Allowance { return ids.NewAllowance(g.Probe) })
+	}
 	g.loader = &ids.Loader{
 		Options: g.Options,
 		Set:     share(h.app, identity, func() *ids.Set { return ids.NewSet(g.Capacity, g.ErrorRate) }),
@@ -101,22 +105,28 @@ func (h *Handler) askGuard(q *request) (refused bool, err error) {
 	return false, nil
 }
 
+// vet returns the status and reason of a refusal, or outcome.None.
 func (h *Handler) vet(q *request, g *guard, id string) (status int, reason outcome.Reason) {
 	switch {
 	case g.Pattern != nil && !g.Pattern.MatchString(id):
 		return http.StatusNotFound, outcome.Pattern
 	case h.knows(g, id):
+		if g.allowance != nil {
+			q.probe = &probe{guard: g, who: ids.Requester{Client: traffic.ClientOf(q.r)}}
+		}
 		return 0, outcome.None
-	case g.Probe == 0:
+	case g.allowance == nil:
 		g.loader.NoteFlood()
 		return http.StatusNotFound, outcome.UnknownID
 	}
-	switch err := g.allowance.Borrow(q.r.Context(), h.settings.QueueTimeout, func() bool { return g.loader.Has(id) }); {
+	who := ids.Requester{Client: traffic.ClientOf(q.r), Shape: traffic.ShapeOf(q.sent.Method, q.sent.URL)}
+	err := g.allowance.Borrow(q.r.Context(), who, h.settings.QueueTimeout, func() bool { return g.loader.Has(id) })
+	switch {
 	case err == nil:
-		q.probe = &probe{guard: g, id: id}
+		q.probe = &probe{guard: g, who: who, unknownID: id}
 	case errors.Is(err, ids.ErrSpent):
 		g.loader.NoteFlood()
-		// Not 404: the page may exist, and a search engine would drop it.
+		// The page may exist, and a 404 would make a search engine drop it.
 		return http.StatusTooManyRequests, outcome.UnknownID
 	case !errors.Is(err, ids.ErrKnown):
 		return http.StatusServiceUnavailable, outcome.Overloaded
@@ -124,32 +134,54 @@ func (h *Handler) vet(q *request, g *guard, id string) (status int, reason outco
 	return 0, outcome.None
 }
 
-// probe is a borrowed token. The trip that goes to the origin takes it over, so
-// that a client cannot get it back by hanging up. Its methods accept nil.
+// probe tells a guard what became of a request that it let through. For an
+// unknown id it holds a borrowed token. The fetch takes the probe over from the
+// request, so that hanging up does not return the token. Its methods accept nil.
 type probe struct {
-	guard   *guard
-	id      string
-	settled atomic.Bool
+	guard     *guard
+	who       ids.Requester
+	unknownID string // empty if the id was known, so that no token was borrowed
+	found     atomic.Bool
+	ended     atomic.Bool
 }
 
-// settle spends the token if the origin found nothing, or never got to say.
+// settle ends the probe with the origin's status. It spends the token if the
+// page is absent, or if the client left before the origin answered.
 func (p *probe) settle(status int) {
 	p.adopt(status)
 	p.end(rules.IsNegative(status) || status == statusClientGone)
 }
 
-// adopt learns the id if a response shows that it exists.
+// adopt learns the id if a response's status shows that it exists.
 func (p *probe) adopt(status int) {
-	if p != nil && (status/100 == 2 || status == http.StatusNotModified) {
-		p.guard.loader.Set.Learn(p.id)
+	if p == nil || status/100 != 2 && status != http.StatusNotModified {
+		return
+	}
+	p.found.Store(true)
+	if p.unknownID != "" {
+		p.guard.loader.Set.Learn(p.unknownID)
 	}
 }
 
+// giveBack ends the probe without spending its token, unless it has ended.
 func (p *probe) giveBack() { p.end(false) }
 
-func (p *probe) end(spent bool) {
-	if p != nil && !p.settled.Swap(true) {
-		p.guard.allowance.Settle(spent)
+func (p *probe) end(missed bool) {
+	if p == nil {
+		return
+	}
+	result := ids.Undecided
+	if missed {
+		result = ids.Missed
+	} else if p.found.Load() {
+		result = ids.Found
+	}
+	switch alreadyEnded := p.ended.Swap(true); {
+	case alreadyEnded:
+	case p.unknownID != "":
+		p.guard.allowance.Settle(p.who, result)
+	case result == ids.Found:
+		p.guard.allowance.Credit(p.who.Client)
 	}
 }
 
@@ -166,11 +198,15 @@ func addIDs(known redis.IDs) error {
 
 func addIDsHere(known redis.IDs) { addToGuards(known) }
 
-// addToGuards returns the stores of the blocks whose guards took any id.
+// addToGuards adds ids on this node. It returns the stores of the cache blocks
+// whose guards cover any of them.
 func addToGuards(known redis.IDs) (tiers []*tier) {
 	for _, a := range running.all() {
 		for _, h := range a.handlers {
-			if (known.Name == "" || known.Name == h.plain.Name) && h.add(known) && a.ready.Load() && !slices.Contains(tiers, h.tier) {
+			if known.Name != "" && known.Name != h.plain.Name {
+				continue
+			}
+			if took := h.add(known); took && a.ready.Load() && !slices.Contains(tiers, h.tier) {
 				tiers = append(tiers, h.tier)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -194,4 +195,150 @@ func TestBlocksWithOneNameKeepTheirOwnLists(t *testing.T) {
 	c.Run(site("a.test")+site("b.test")).Ask("/cache/bloom", `{"action": "reload"}`, new(any))
 	c.Get("/a.test", "Host: a.test").Is(200, "v1")
 	c.Get("/b.test", "Host: b.test").Is(200, "v1")
+}
+
+const ownSitemap = "source sitemap http://127.0.0.1:PORT/sitemap.xml"
+
+// ownSite is rig.ProxySite for options that name the site's own port.
+func ownSite(options string) string { return ":PORT { " + rig.ProxySite(options) + " }" }
+
+// sitemapThen answers /sitemap.xml with posts 1 and 2, and leaves other paths to step.
+func sitemapThen(step rig.Step) rig.Step {
+	return func(w http.ResponseWriter, r *http.Request, version string) {
+		if r.URL.Path != "/sitemap.xml" {
+			step(w, r, version)
+			return
+		}
+		fmt.Fprint(w, "<urlset><url><loc>http://a.test/post/1</loc></url><url><loc>http://a.test/post/2</loc></url></urlset>")
+	}
+}
+
+func TestReloadThatAddsTheSitesOwnSitemap(t *testing.T) {
+	c := rig.Proxy(t, "ttl 1h", sitemapThen(posts))
+	for range 10 { // Caddy starts its apps in a random order
+		require.NoError(t, c.Reload("abort"))
+		require.NoError(t, c.Reload(ownSite("bloom { "+ownSitemap+" }")))
+		awaitIDs(t, c, 2)
+	}
+	assert.NotContains(t, c.Log(), "could not load")
+}
+
+func TestOwnSitemapIsTriedAgainAfterAReloadThatKeepsIt(t *testing.T) {
+	c := rig.Start(t, ownSite("name blog; bloom { "+ownSitemap+" }"), sitemapThen(posts))
+	awaitIDs(t, c, 2)
+	c.Origin.Script(rig.Reply(503), rig.Body(200, "http://a.test/post/3"))
+	require.NoError(t, c.Reload(ownSite("name blog; bloom { capacity 99; "+ownSitemap+" }")))
+	awaitIDs(t, c, 1)
+	assert.Empty(t, c.Stats().Caches[0].Bloom[0].Error)
+}
+
+func TestNoGuardRefusesTheDownloadOfASource(t *testing.T) {
+	for name, guards := range map[string]string{
+		"its own pattern": "bloom { pattern ^/post/; " + ownSitemap + " }",
+		"another guard":   "bloom /post/* { " + ownSitemap + " }; bloom { source file DIR/pages; probe 0 }",
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := rig.New(t, rig.NewOrigin(t))
+			c.Origin.Script(sitemapThen(posts))
+			c.Write("pages", "/about")
+			c.Run(ownSite(guards))
+			c.Ask("/cache/bloom", `{"action": "reload"}`, new(any))
+			c.Ask("/cache/bloom", `{"action": "reload"}`, new(any))
+			awaitIDs(t, c, 2)
+			c.Get("/other.xml").Is(404, "")
+		})
+	}
+}
+
+// blog is an origin on which paths with "junk" in them do not exist.
+func blog(w http.ResponseWriter, r *http.Request, version string) {
+	if strings.Contains(r.URL.Path, "junk") {
+		w.WriteHeader(404)
+	}
+	fmt.Fprint(w, version)
+}
+
+func TestOthersGetThroughAFloodFromOneAddress(t *testing.T) {
+	c := rig.Proxy(t, "ttl 1h; bloom { probe 0.001 }", blog)
+	c.Crowd(200, "/junk#/").Wait()
+	assert.Equal(t, 50, c.Origin.Count())
+	c.Crowd(60, "/assets/#.js?ver=1").Are(200, "v1") // even at the flood's address
+	visitor := c.From("127.0.0.2")
+	visitor.Get("/junk.ico").Is(404, "v1")
+	visitor.Get("/new-post/").Is(200, "v1")
+	c.Get("/newer-post/").Is(429, "")
+}
+
+func TestReadersGetThroughAFloodThatVariesAddressAndShape(t *testing.T) {
+	c := rig.New(t, rig.NewOrigin(t))
+	c.Origin.Script(blog)
+	c.Write("ids", "/listed/")
+	c.Run(rig.ProxySite("ttl 1h; bloom { source file DIR/ids; probe 0.001 }"))
+	awaitIDs(t, c, 1)
+	reader := c.From("127.0.0.2")
+	reader.Get("/listed/").Is(200, "v1")
+	for i := range 200 {
+		c.From(fmt.Sprint("127.0.1.", i+1)).Get(fmt.Sprint("/junk.", i))
+	}
+	assert.Equal(t, 1+110, c.Origin.Count())
+	reader.Get("/new-post/").Is(200, "v1")
+	reader.Get("/assets/a.css").Is(200, "v1")
+	c.From("127.0.0.3").Get("/assets/b.css").Is(200, "v1") // its shape has found a page
+}
+
+// absentIDs returns what `caddy cache check` says about the guard.
+func absentIDs(t *testing.T, c *rig.Caddy) admin.Finding {
+	t.Helper()
+	var report admin.Report
+	c.Ask("/cache/check", "", &report)
+	findings := report.Sites[0].Findings
+	i := slices.IndexFunc(findings, func(f admin.Finding) bool { return f.Topic == "absent ids" })
+	require.NotEqual(t, -1, i)
+	return findings[i]
+}
+
+func TestRedisBloomKeyThatCannotBeAskedIsReported(t *testing.T) {
+	for name, test := range map[string]struct {
+		program    string
+		command    []any
+		cause, fix string
+	}{
+		"denied":     {"redis-server", []any{"ACL", "SETUSER", "default", "resetkeys", "~breakwater:*"}, "may not read", "~posts"},
+		"no module":  {"redis-server", []any{"SET", "posts", "x"}, "no BF.EXISTS", "Bloom module"},
+		"missing":    {"kvrocks", []any{"BF.ADD", "other", "1"}, "does not exist", "BF.ADD"},
+		"wrong type": {"kvrocks", []any{"SADD", "posts", "1"}, "holds a set", "BF.ADD"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			redis := servers.NewRedis(t, test.program).Start()
+			if name == "no module" && redis.Says("bf.exists", "COMMAND", "INFO", "bf.exists") {
+				t.Skip("this Redis has Bloom filters built in")
+			}
+			redis.Do(test.command...)
+			c := rig.Proxy(t, "store redis "+redis.URL()+"; bloom { source redisbloom posts; probe 0 }")
+			c.AwaitLog(test.cause) // before any request
+			problems := c.Stats().Caches[0].Bloom[0].Redis
+			require.Len(t, problems, 1)
+			assert.Contains(t, problems[0].Fix, test.fix)
+			finding := absentIDs(t, c)
+			assert.False(t, finding.OK)
+			assert.Contains(t, finding.Detail, test.cause)
+			assert.Contains(t, finding.Fix, test.fix)
+			c.Crowd(10, "/post/#").Are(200, "v1")
+			assert.Equal(t, 1, strings.Count(c.Log(), "every id passes"))
+			assert.Zero(t, c.Stats().Stores[0].Redis.Errors)
+		})
+	}
+}
+
+func TestRedisBloomKeyThatIsMendedGuardsAgain(t *testing.T) {
+	kvrocks := servers.NewRedis(t, "kvrocks").Start()
+	c := rig.Proxy(t, "store redis "+kvrocks.URL()+"; bloom { source redisbloom posts; probe 0 }")
+	c.AwaitLog("does not exist")
+	kvrocks.Do("BF.ADD", "posts", "/1")
+	assert.True(t, absentIDs(t, c).OK)
+	assert.Empty(t, c.Stats().Caches[0].Bloom[0].Redis)
+	c.AwaitLog("works again")
+	c.Get("/2").Is(404, "", "unknown-id")
+	kvrocks.Kill()
+	assert.Contains(t, absentIDs(t, c).Detail, "Redis is unavailable")
 }
