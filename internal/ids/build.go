@@ -102,6 +102,8 @@ func (b *builder) verify() error {
 	switch {
 	case b.items == 0:
 		return errors.New("it is empty, or none of its URLs has an id that the guard covers")
+	case b.items == 1 && isIDName(b.first):
+		return fmt.Errorf("it is empty, apart from the header %q", b.first)
 	case IsURL(b.source.Location) && (b.sentences == b.items || b.shrankToOneNewID()):
 		return fmt.Errorf("it answered %.80q, which reads like a message and not like a list of ids", b.first)
 	case b.ByPath && !b.hasPath:

@@ -8,12 +8,14 @@ import (
 	"io"
 	"regexp"
 	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 // phpError matches what PHP prints into a response, as text or as HTML.
 var phpError = regexp.MustCompile(`(Fatal error|Parse error|Warning|Notice|Deprecated)(</b>)?: .*( on line (<b>)?\d+| in \S+\.php:\d+)`)
 
-var errLongLine = fmt.Errorf("it has a line over %d KiB", maxLineBytes>>10)
+var roundedNumber = regexp.MustCompile(`^\d[.,]\d+E\+\d+$`)
 
 // readLines reads one item a line. If lines may be rows of a table, separator
 // is what ends their first cell; otherwise it is 0.
@@ -40,7 +42,7 @@ func (w *sourceWalk) readLines(content io.Reader, separator byte) error {
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return errLongLine
+		return fmt.Errorf("it has a line over %d KiB", maxLineBytes>>10)
 	}
 	return lines.Err()
 }
@@ -57,8 +59,25 @@ func (w *sourceWalk) emit(text, alternative []byte) error {
 		return fmt.Errorf("%.80q is not a URL or a path, so this is not a sitemap", text)
 	case bytes.IndexByte(text, '\t') >= 0:
 		return fmt.Errorf("%.80q has a tab in it; %s", text, columnAdvice)
+	case bytes.Contains(text, []byte("E+")) && roundedNumber.Match(text):
+		return fmt.Errorf("%.80q is a number that a spreadsheet has rounded; save the column as text", text)
+	}
+	if len(alternative) == 0 {
+		alternative = respell(text)
 	}
 	return w.item(text, alternative)
+}
+
+// respell undoes what an export may have done to an id, or returns nil. Data
+// frames write 7 as 7.0, and macOS splits an accent from its letter.
+func respell(text []byte) []byte {
+	if whole, found := bytes.CutSuffix(text, []byte(".0")); found && len(bytes.Trim(whole, "0123456789")) == 0 {
+		return whole
+	}
+	if norm.NFC.QuickSpan(text) < len(text) {
+		return norm.NFC.Bytes(text)
+	}
+	return nil
 }
 
 // splitLines is bufio.ScanLines that also ends a line at a lone CR.

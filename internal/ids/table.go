@@ -47,6 +47,9 @@ func (w *sourceWalk) readList(content io.Reader, head []byte) error {
 	sample := sampleOf(head)
 	t, isTable := findHeader(sample)
 	if !isTable {
+		if slices.ContainsFunc(sample[:min(len(sample), maxTitleLines+1)], jsonStart.MatchString) {
+			return fmt.Errorf("it has the line %.80q before its JSON; remove that", sample[0])
+		}
 		t.separator = commonSeparator(sample)
 		startsWithLocation := mostly(sample, func(line string) bool { return isLocation([]byte(line)) })
 		switch {
