@@ -102,7 +102,7 @@ func (s *simulation) run(addresses int, uri func(*rand.Rand) string) {
 	send := func(count *tally, who Requester, result Result) {
 		count.sent.Add(1)
 		requests.Go(func() {
-			if borrow(a, who) == nil {
+			if err := borrow(a, who); err == nil {
 				count.passed.Add(1)
 				time.Sleep(80 * time.Millisecond)
 				a.Settle(who, result)
@@ -171,7 +171,7 @@ func TestFloodOfProvenClientsKeepsToTheRate(t *testing.T) {
 			who := requester(i, fmt.Sprint("/a.", i))
 			a.Credit(who.Client)
 			for _, result := range []Result{Found, Missed} {
-				if borrow(a, who) == nil {
+				if err := borrow(a, who); err == nil {
 					a.Settle(who, result)
 					passed += map[Result]int{Missed: 1}[result]
 				}
@@ -195,7 +195,7 @@ func TestAMillionClientsAndShapesTakeNoMoreMemory(t *testing.T) {
 		who := requester(0, "/")
 		for i := range 1_000_000 {
 			who.Client, who.Shape = netip.PrefixFrom(who.Client.Addr().Next(), 32), traffic.Shape(fmt.Sprint(i))
-			if borrow(a, who) == nil {
+			if err := borrow(a, who); err == nil {
 				a.Settle(who, Missed)
 			}
 		}

@@ -37,9 +37,8 @@ func (w *sourceWalk) readJSON(content io.Reader) error {
 
 func (w *sourceWalk) decodeItems(decoder *json.Decoder, limited *recordReader) error {
 	var first [1]byte
-	if decoder.More() { // More has skipped the white space and buffered what follows
-		_, _ = decoder.Buffered().Read(first[:])
-	}
+	decoder.More() // it skips white space, and buffers what follows
+	_, _ = decoder.Buffered().Read(first[:])
 	if first[0] == '[' {
 		_, _ = decoder.Token() // it is the bracket
 	}

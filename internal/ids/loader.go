@@ -130,10 +130,10 @@ func (l *Loader) keepLoading(ctx context.Context) {
 			wait = min(retry, l.Refresh)
 			retry = wait * 2
 		}
-		// Floods may keep the loader busy for at most a tenth of the time.
+		// The gap keeps the loads that floods ask for to a tenth of the time.
 		took := time.Since(start)
 		gap := max(time.Until(lastEarly.Add(earlyReloadGap)), 10*took)
-		if l.rest(ctx, wait, gap) {
+		if early := l.rest(ctx, wait, gap); early {
 			lastEarly = time.Now()
 		}
 	}

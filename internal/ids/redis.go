@@ -55,7 +55,7 @@ func (f *RedisFilter) ask(id string) (bool, error) {
 func (f *RedisFilter) keepChecking(ctx context.Context, interval time.Duration) {
 	for ctx.Err() == nil {
 		wait := interval
-		if f.Check() != nil {
+		if err := f.Check(); err != nil {
 			wait = min(interval, 5*time.Second) // so that a repair soon shows
 		}
 		select {
