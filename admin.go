@@ -40,7 +40,7 @@ func (b backend) Stores() []admin.Store {
 	b.app.start()
 	var stores []admin.Store
 	for _, t := range b.app.tiers {
-		stores = append(stores, admin.Store{Memory: t.memory, Redis: t.redis, InFlight: t.budget.Used()})
+		stores = append(stores, admin.Store{Memory: t.store.Memory(), Redis: t.redis, InFlight: t.budget.Used()})
 	}
 	return stores
 }

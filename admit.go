@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -57,7 +58,7 @@ func (t *trip) judge(status int, added store.Header, err error) verdict {
 	if n, err := strconv.ParseInt(fields.Get("Content-Length"), 10, 64); err == nil && n >= 0 && status != http.StatusNoContent {
 		v.length = n
 	}
-	v.meta.Sequel = detach.RecordSequel(t.running, t.h.plan.LaterVars, t.varsBefore, err)
+	v.meta.Replay = detach.RecordSequel(t.running, t.h.plan.LaterVars, t.varsBefore, err)
 	v.meta.Vary, _ = rules.VaryFields(fields)
 	v.meta.Variant, v.meta.VariantLabel = t.selects(v.meta.Vary), t.h.keys.VariantLabel(t.asked.Header(v.meta.Vary), v.meta.Vary)
 	t.prepareHeader(&v, added, fields, &judged)
@@ -127,7 +128,7 @@ func (t *trip) objection(v *verdict, fields http.Header) outcome.Reason {
 		return outcome.NoStore
 	case v.length > t.h.settings.MaxObjectSize:
 		return outcome.TooLarge
-	case len(v.meta.Header)+len(v.meta.Tags)+len(v.meta.Sequel) > maxHeaderSize:
+	case len(v.meta.Header)+len(v.meta.Tags)+len(v.meta.Replay) > maxHeaderSize:
 		return outcome.HeadersTooLarge
 	}
 	for name := range strings.SplitSeq(v.meta.Vary, ",") {
@@ -185,7 +186,7 @@ func (t *trip) setLifetimes(m *store.Meta, hasValidator bool) {
 	// Early enough for a fetch twice as slow as this one, and at a random
 	// point, so that pages stored together are not refreshed together.
 	took, spread := m.Received.Sub(t.sent), (0.02+0.08*rand.Float64())*float64(f.Remaining)
-	m.Lead = min(2*took+time.Duration(spread), f.Remaining/4*3)
+	m.RefreshAhead = min(2*took+time.Duration(spread), f.Remaining/4*3)
 	if m.Inactive, m.Keep = s.Inactive, s.Stale.Window(f, ^rules.Condition(0)); hasValidator {
 		m.Keep = max(m.Keep, s.Inactive)
 	}
@@ -196,7 +197,7 @@ func (t *trip) revalidated(added store.Header) (verdict, *store.Entry) {
 	old, fields := t.stale, added.Fields()
 	if !rules.Confirms(fields.Get("Etag"), old.Header.Get("Etag")) {
 		// Its clients have to ask again, without the stored validators.
-		return verdict{reason: outcome.StatusCode, meta: store.Meta{Kind: store.Marker}}, nil
+		return verdict{reason: outcome.StatusCode, meta: store.Meta{Kind: store.HitForMiss}}, nil
 	}
 	// What a 304 leaves out stands, even if a handler deleted it.
 	updates := added.Without(func(name string) bool { return !rules.Updates(name) || len(fields[name]) == 0 })
@@ -220,7 +221,7 @@ func (t *trip) revalidated(added store.Header) (verdict, *store.Entry) {
 // announceCodings adds Vary: Accept-Encoding to a response that clients may get
 // in different codings.
 func (t *trip) announceCodings(v *verdict) {
-	negotiated := v.meta.Coding != coding.Identity || v.meta.Compressible && len(t.h.offers(&v.meta)) > 0
+	negotiated := v.meta.Coding != coding.Identity || v.meta.Compressible && len(t.h.responder.Offers(&v.meta)) > 0
 	if !negotiated || v.variesByCoding {
 		return
 	}
@@ -232,7 +233,13 @@ func (t *trip) announceCodings(v *verdict) {
 // none. With compress set, it holds only the coding that the client wants: the
 // next visitors probably want the same, and it is a fraction of the size.
 func (t *trip) complete(v *verdict, body []byte, compress bool) *store.Entry {
-	plain, err := coding.Decode(v.meta.Coding, body, t.h.settings.MaxObjectSize)
+	var plain bytes.Buffer
+	var sink io.Writer
+	fromPHP := v.err == nil && t.h.plan.FromFastCGI(detach.Replacer(t.running))
+	if fromPHP {
+		sink = &plain
+	}
+	length, err := coding.Measure(v.meta.Coding, body, t.h.settings.MaxObjectSize, sink)
 	switch {
 	case errors.Is(err, coding.ErrTooLarge):
 		v.reason = outcome.TooLarge
@@ -240,17 +247,17 @@ func (t *trip) complete(v *verdict, body []byte, compress bool) *store.Entry {
 	case err != nil:
 		v.reason, v.failure = outcome.Incomplete, rules.Error
 		return nil
-	case v.err == nil && t.h.plan.FromFastCGI(detach.Replacer(t.running)) && cutShort(&v.meta, plain):
+	case fromPHP && cutShort(&v.meta, plain.Bytes()):
 		v.reason, v.failure = outcome.Incomplete, rules.InvalidHeader
 		return nil
 	}
-	v.meta.Length = int64(len(plain))
-	v.meta.Compressible = v.meta.Compressible && len(plain) >= coding.MinLength
+	v.meta.Length = length
+	v.meta.Compressible = v.meta.Compressible && length >= coding.MinLength
 	t.announceCodings(v)
 	held := v.meta.Coding
-	if held == coding.Identity && compress && v.reason == outcome.None {
-		held = t.accept.Choose(t.h.offers(&v.meta), held)
-		body = coding.Encode(held, plain)
+	if held == coding.Identity && compress && length <= coding.LargeBody && v.reason == outcome.None {
+		held = t.accept.Choose(t.h.responder.Offers(&v.meta), held)
+		body = coding.Encode(held, body)
 	}
 	return store.NewEntry(v.meta, held, body)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/respond"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
 )
@@ -40,11 +41,11 @@ func (w *waiter) decide(f *fetch) decision {
 		return takeStatus
 	case a.failure != 0 && (a.reason != outcome.Incomplete || a.body == nil) && w.h.mayServeStale(q, a.failure, time.Now()):
 		return takeStale
-	case a.meta.Kind == store.Marker, a.reason == outcome.TooLarge && q.r.Header["Range"] != nil:
+	case a.meta.Kind == store.HitForMiss, a.reason == outcome.TooLarge && q.r.Header["Range"] != nil:
 		return goDirect
 	case f == w.own:
 		return take
-	case q.arrived.Local > f.position.Local && w.h.memory.PurgedSince(f.position, &q.key, a.meta.Tags):
+	case q.arrived > f.position.Local && w.h.store.PurgedSince(f.position.Local, &q.key, a.meta.Tags):
 		return waitAgain
 	case a.shareable && q.variant(a.meta.Vary) == a.meta.Variant:
 		return take
@@ -84,21 +85,21 @@ func (w *waiter) takeAnswer(f *fetch, whole bool, out outcome.Outcome) (decision
 	if a.reason == outcome.Overloaded {
 		return take, h.refuse(q, http.StatusServiceUnavailable, outcome.Overloaded)
 	}
-	rp := &q.reply
-	*rp = reply{header: a.ownHeader, now: time.Now(), outcome: out, err: a.err}
-	rp.outcome.Reason, rp.outcome.Stored = a.reason, a.reason == outcome.None
+	rp := q.newReply(out, time.Now())
+	rp.Header = a.ownHeader
+	rp.Outcome.Reason, rp.Outcome.Stored = a.reason, a.reason == outcome.None
 	if f != w.own || a.adopted {
-		rp.header, rp.outcome.Collapsed, rp.outcome.Stored = a.meta.Header, true, false
+		rp.Header, rp.Outcome.Collapsed, rp.Outcome.Stored = a.meta.Header, true, false
 		if whole && a.failure == 0 {
-			rp.outcome.Status = outcome.Hit
+			rp.Outcome.Status = outcome.Hit
 		}
 	} else if a.revalidated {
-		rp.outcome.Status, rp.outcome.ForwardStatus = outcome.Revalidated, http.StatusNotModified
+		rp.Outcome.Status, rp.Outcome.ForwardStatus = outcome.Revalidated, http.StatusNotModified
 	}
 	switch {
 	case !whole || a.entry == nil && a.body == nil:
-		h.announce(q, &rp.outcome)
-		if _ = detach.ReplaySequel(q.r, a.meta.Sequel); errors.Is(a.err, detach.ErrAborted) {
+		h.announce(q, &rp.Outcome)
+		if _ = detach.ReplaySequel(q.r, a.meta.Replay); errors.Is(a.err, detach.ErrAborted) {
 			panic(http.ErrAbortHandler)
 		} else if a.err != nil {
 			return take, a.err
@@ -106,7 +107,7 @@ func (w *waiter) takeAnswer(f *fetch, whole bool, out outcome.Outcome) (decision
 		return take, caddyhttp.Error(a.meta.Status, errOthersFetch)
 	case a.entry != nil:
 		w.leave()
-		return take, h.sendEntry(q, a.entry)
+		return take, h.sendEntry(q, a.entry, a.err)
 	}
 	return w.stream(f)
 }
@@ -114,8 +115,7 @@ func (w *waiter) takeAnswer(f *fetch, whole bool, out outcome.Outcome) (decision
 // stream sends a body that is still arriving.
 func (w *waiter) stream(f *fetch) (decision, error) {
 	h, q, a, rp := w.h, w.request, &f.answer, &w.reply
-	rp.meta, rp.length = &a.meta, a.length
-	if q.wantsRange(rp.meta) && a.reason == outcome.None && (a.length < 0 || a.meta.Coding != coding.Identity) {
+	if rp.WantsRange(&a.meta) && a.reason == outcome.None && (a.length < 0 || a.meta.Coding != coding.Identity) {
 		// A range needs the decoded length, which only the whole body has.
 		for settled := f.whenSettled(); !isClosed(settled); {
 			if f != w.own && f.idle() >= h.settings.LockAge {
@@ -131,26 +131,14 @@ func (w *waiter) stream(f *fetch) (decision, error) {
 		if w.leave(); f.whole == nil {
 			return goDirect, nil
 		}
-		return take, h.sendEntry(q, f.whole)
+		return take, h.sendEntry(q, f.whole, a.err)
 	}
-	// Passing the origin's own coding through saves work for each byte.
-	accept := coding.ParseAccept(q.visitor.AcceptEncoding)
-	if rp.coding = a.meta.Coding; rp.coding == coding.Identity || accept[rp.coding] == 0 || h.plan.BodyIsRead {
-		rp.coding = h.chooseCoding(q, rp.meta)
-	}
-	if rp.reader = a.body.OpenAs(q.r.Context(), a.meta.Coding, rp.coding); rp.reader == nil {
-		rp.coding = coding.Identity // there may be no memory for an encoder
-		rp.reader = a.body.OpenAs(q.r.Context(), a.meta.Coding, rp.coding)
-	}
-	if w.leave(); rp.reader == nil {
+	err := h.responder.OpenStream(rp, respond.Stream{Meta: &a.meta, Body: a.body, Length: a.length, Trailers: func() http.Header { return f.trailers }})
+	w.leave()
+	if err != nil {
 		return waitAgain, nil // the start of the body has gone by
 	}
-	defer rp.reader.Close()
-	if rp.coding != a.meta.Coding {
-		rp.length = -1
-	}
-	rp.trailers = func() http.Header { return f.trailers }
-	return take, h.send(q)
+	return take, h.send(q, &a.meta, a.err)
 }
 
 func (q *request) sendHint(hint hint) {

@@ -15,12 +15,9 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/admin"
 	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/respond"
 	"github.com/breakwater-cache/breakwater/internal/routes"
-	"github.com/breakwater-cache/breakwater/internal/spool"
 	"github.com/breakwater-cache/breakwater/internal/stats"
-	"github.com/breakwater-cache/breakwater/store"
-	"github.com/breakwater-cache/breakwater/store/memory"
-	"github.com/breakwater-cache/breakwater/store/redis"
 )
 
 // App holds the defaults for every cache handler. It turns nothing on.
@@ -72,6 +69,10 @@ func (a *App) Cleanup() error {
 		h.writes.Flush()
 	}
 	running.remove(a)
+	// If this configuration failed to load, the old one gets its sizes back.
+	if rest := running.all(); len(rest) > 0 && rest[len(rest)-1].ready.Load() {
+		rest[len(rest)-1].sizeTiers()
+	}
 	for _, key := range a.shared {
 		_, _ = pool.Delete(key) // no destructor fails
 	}
@@ -103,9 +104,12 @@ func (a *App) startHandlers() {
 	}
 	// A Redis store replays the fleet's ids as it opens, so the guards come first.
 	running.add(a)
+	tiers := a.openTiers()
 	for _, h := range a.handlers {
-		h.tier = share(a, h.settings.Store, func() *tier { return openTier(h.settings.Store) })
-		h.budget.AtLeast(2 * h.settings.MaxObjectSize)
+		h.tier = tiers[h.settings.Store]
+		h.responder = respond.Responder{
+			Memory: h.store.Memory(), Compress: h.settings.Compress, BodyIsRead: h.plan.BodyIsRead, HeaderIsEdited: h.plan.HeaderIsEdited,
+		}
 		if !slices.Contains(a.tiers, h.tier) {
 			a.tiers = append(a.tiers, h.tier)
 		}
@@ -113,6 +117,7 @@ func (a *App) startHandlers() {
 			a.queryFilters = append(a.queryFilters, h)
 		}
 	}
+	a.sizeTiers()
 	a.ready.Store(true)
 }
 
@@ -147,31 +152,6 @@ func (a *App) locate() map[*Handler][]routes.Place {
 	}
 	return places
 }
-
-// tier is a store and what goes with it. Blocks with the same store settings
-// share one, across reloads too.
-type tier struct {
-	store  store.Store
-	memory *memory.Store
-	redis  *redis.Store // nil for the memory store
-	locks  lockTable
-	budget spool.Budget
-}
-
-func openTier(settings config.StoreSettings) *tier {
-	t := &tier{memory: memory.New(settings.MaxSize), locks: lockTable{flights: map[string]*flight{}}}
-	t.store = t.memory
-	t.budget.AtLeast(settings.MaxSize / 4)
-	if settings.Redis.URL != "" {
-		// Provision has checked the URL, which is all that can fail.
-		t.redis, _ = redis.Open(settings.Redis, t.memory, caddy.Log().Named("cache.redis"), addIDsHere)
-		t.store = t.redis
-	}
-	return t
-}
-
-// Close is called when no configuration uses the tier any more.
-func (t *tier) Close() { t.store.Close() }
 
 // pool holds what outlives a configuration.
 var pool = caddy.NewUsagePool()

@@ -67,7 +67,7 @@ func (f *fetch) takeHead(status int, err error) {
 		v.length = 0
 	}
 	f.body = spool.New(spool.Options{
-		Budget: &f.h.budget, Length: v.length, Keep: f.keeping, Limit: f.h.settings.MaxObjectSize, Deserted: f.cancel,
+		Budget: f.h.budget, Site: f.key.Host, Length: v.length, Keep: f.keeping, Limit: f.h.settings.MaxObjectSize, Deserted: f.cancel,
 	})
 	if f.start = f.body.Open(context.Background()); !f.keeping || !f.body.Kept() {
 		f.stopKeeping()
@@ -167,6 +167,9 @@ func (f *fetch) finish(err error) {
 	}
 	if body, whole := f.body.Bytes(); whole && f.trailers == nil {
 		e = f.complete(f.verdict, body, !f.answered)
+		if e != nil {
+			f.body.StoredAs(e)
+		}
 	}
 	f.end(e)
 }

@@ -67,7 +67,6 @@ type fetch struct {
 	owned                        bool
 	sentOn                       bool // it has had its turn, and gone to the later handlers
 	ended                        bool
-	lease                        store.Lease
 	watchdog, grace, streamLimit *time.Timer
 }
 
@@ -151,20 +150,9 @@ func (f *fetch) run(hasFallback bool) {
 }
 
 func (f *fetch) lockFleet() (*store.Entry, error) {
-	ctx, cancel := f.request.Context(), func() {}
-	if f.h.redis != nil {
-		ctx, cancel = context.WithTimeout(ctx, max(f.h.settings.LockTimeout, time.Millisecond))
-	}
-	defer cancel()
-	lease, found, err := f.h.store.Lock(ctx, store.Claim{
-		Key: &f.key, Variant: f.variant, Replaces: f.stale, Age: f.h.settings.LockAge, Idle: f.idle, Selector: f.selects,
+	return f.ticket.Lock(f.request.Context(), store.Claim{
+		Variant: f.variant, Replaces: f.stale, Age: f.h.settings.LockAge, Idle: f.idle, Selector: f.selects, Timeout: f.h.settings.LockTimeout,
 	})
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.lease = lease; f.ended && lease != nil {
-		go lease(nil)
-	}
-	return found, err
 }
 
 func (f *fetch) touch() { f.progress.Store(int64(time.Since(f.began))) }
@@ -223,12 +211,12 @@ func (f *fetch) adopt(e *store.Entry) {
 	if f.ended {
 		return
 	}
-	if e.Kind == store.Marker && f.stale != nil {
-		f.h.memory.Delete(f.stale)
-	} else if e.Kind != store.Marker {
+	if e.Kind == store.HitForMiss && f.stale != nil {
+		_ = f.h.store.Memory().Delete(context.Background(), f.stale)
+	} else if e.Kind != store.HitForMiss {
 		f.probe.adopt(e.Status)
 	}
-	f.verdict = &verdict{meta: e.Meta, ownHeader: e.Header, reason: e.Reason, shareable: e.Kind != store.Marker}
+	f.verdict = &verdict{meta: e.Meta, ownHeader: e.Header, reason: e.Reason, shareable: e.Kind != store.HitForMiss}
 	f.answer.adopted, f.whole = true, e
 	f.unlock()
 	f.end(e)
@@ -276,12 +264,12 @@ func (f *fetch) settle(e *store.Entry) {
 		return
 	}
 	f.whole = e
-	f.commit(f.verdict, e, f.lease)
+	f.commit(f.verdict, e)
 	f.unlock()
 }
 
 func (f *fetch) unlock() {
-	f.h.memory.EndFetch(&f.key)
+	f.ticket.Abort()
 	f.h.locks.release(f)
 	if f.settled = true; f.onSettled != nil {
 		close(f.onSettled)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/breakwater-cache/breakwater/internal/cork"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/store"
 )
@@ -23,14 +22,6 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	}
 	q := h.newRequest(w, r, next)
 	err := h.serve(q)
-	if rp := &q.reply; rp.prepared {
-		// Writing goes deep into net/http. From further down, a goroutine would
-		// have to grow its stack, which the collector then shrinks again.
-		rp.writeHeader(w.Header(), !h.plan.HeaderIsEdited)
-		if w.WriteHeader(rp.status); len(rp.body) > 0 {
-			_, _ = cork.Write(w, r, rp.body) // if the client has gone, there is nobody to tell
-		}
-	}
 	q.recycle()
 	return err
 }
@@ -46,7 +37,7 @@ func (h *Handler) serve(q *request) error {
 		return h.miss(q, nil)
 	}
 	now := monotonicNow()
-	e, vary := h.memory.Lookup(q.id, q.variant, now)
+	e, vary := h.store.Lookup(q.id, q.variant, now)
 	if q.mayHit(e, now) {
 		return h.hit(q, e, now)
 	}
@@ -58,8 +49,8 @@ func (h *Handler) serve(q *request) error {
 // that is not fresh enough.
 func (h *Handler) miss(q *request, e *store.Entry) error {
 	q.completeKey()
-	q.arrived = h.memory.Position()
-	if e == nil || e.Kind == store.Marker {
+	q.arrived = h.store.PurgeSeq()
+	if e == nil || e.Kind == store.HitForMiss {
 		if refused, err := h.askGuard(q); refused {
 			return err
 		}
@@ -75,7 +66,7 @@ func (h *Handler) miss(q *request, e *store.Entry) error {
 	if q.mayHit(e, now) {
 		return h.hit(q, e, now)
 	}
-	if e != nil && e.Kind != store.Marker {
+	if e != nil && e.Kind != store.HitForMiss {
 		q.stale = e
 		if served, err := h.serveStale(q, now); served {
 			return err
@@ -84,7 +75,7 @@ func (h *Handler) miss(q *request, e *store.Entry) error {
 	switch {
 	case q.client != nil && q.client.OnlyIfCached:
 		return h.refuse(q, http.StatusGatewayTimeout, outcome.Client)
-	case e != nil && e.Kind == store.Marker:
+	case e != nil && e.Kind == store.HitForMiss:
 		return h.direct(q, e)
 	}
 	return h.await(q)
@@ -92,14 +83,13 @@ func (h *Handler) miss(q *request, e *store.Entry) error {
 
 func (h *Handler) hit(q *request, e *store.Entry, now time.Time) error {
 	e.Hits.Add(1)
-	if e.Remaining(now) < e.Lead && h.settings.EarlyRefresh {
+	if e.Remaining(now) < e.RefreshAhead && h.settings.EarlyRefresh {
 		h.refreshEarly(q, e, now)
 	}
 	if e.Kind == store.Negative {
 		h.counters.NegativeHits.Add(1)
 	}
-	q.reply.outcome.Status = outcome.Hit
-	return h.sendStored(q, e, now)
+	return h.sendStored(q, e, outcome.Outcome{Status: outcome.Hit}, now)
 }
 
 var epoch = time.Now()

@@ -41,7 +41,6 @@ func (q *request) lockID() string {
 // refresh. It returns the fetch that the request has started, if one was needed.
 func (l *lockTable) join(q *request, p purpose) (fl *flight, own *fetch) {
 	id := q.lockID()
-	q.h.store.Available() // the store's start may not be waited for under the lock
 	l.mu.Lock()
 	if fl = l.flights[id]; fl == nil || fl.useless(q) {
 		fl = &flight{id: id, answered: make(chan struct{})}
@@ -94,9 +93,9 @@ func (fl *flight) startIfStalled(q *request, p purpose) (*fetch, time.Duration) 
 // body has stalled, or a purge has overtaken it.
 func (fl *flight) useless(q *request) bool {
 	if w := fl.winner; w != nil {
-		return w.idle() >= q.h.settings.LockAge || q.h.memory.PurgedSince(w.position, &q.key, w.answer.meta.Tags)
+		return w.idle() >= q.h.settings.LockAge || q.h.store.PurgedSince(w.position.Local, &q.key, w.answer.meta.Tags)
 	}
-	return q.h.memory.PurgedSince(fl.fetches[len(fl.fetches)-1].position, &q.key, "")
+	return q.h.store.PurgedSince(fl.fetches[len(fl.fetches)-1].position.Local, &q.key, "")
 }
 
 // held reports whether a request's key is being fetched.

@@ -18,11 +18,11 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/admin"
 	"github.com/breakwater-cache/breakwater/internal/cli"
 	"github.com/breakwater-cache/breakwater/internal/config"
-	"github.com/breakwater-cache/breakwater/internal/cork"
 	"github.com/breakwater-cache/breakwater/internal/field"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/purge"
+	"github.com/breakwater-cache/breakwater/internal/respond"
 	"github.com/breakwater-cache/breakwater/internal/routes"
 	"github.com/breakwater-cache/breakwater/internal/stats"
 	"github.com/breakwater-cache/breakwater/store"
@@ -55,6 +55,7 @@ type Handler struct {
 
 	// The rest depends on the whole route tree, and is set when the app starts.
 	*tier
+	responder   respond.Responder
 	plan        *routes.Plan
 	keys        *keys.Builder
 	route       string
@@ -102,7 +103,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	}
 	h.queryFilter = fmt.Sprint(h.settings.Keys.IgnoreQuery, h.settings.Keys.SortQuery)
 	if !slices.ContainsFunc(h.app.handlers, func(other *Handler) bool { return other.server == h.server }) {
-		h.server.RegisterConnContext(cork.Remember)
+		h.server.RegisterConnContext(respond.ConnContext)
 	}
 	h.app.handlers = append(h.app.handlers, h)
 	return nil

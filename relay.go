@@ -8,6 +8,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/respond"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/internal/spool"
 	"github.com/breakwater-cache/breakwater/store"
@@ -127,7 +128,7 @@ type directTrip struct {
 func (h *Handler) direct(q *request, marker *store.Entry) error {
 	d := &directTrip{q: q, found: marker}
 	d.begin(q)
-	defer h.memory.EndFetch(&d.key)
+	defer d.ticket.Abort()
 	defer d.probe.giveBack()
 	if !d.turn.Take(q.r.Context(), h.limits, false, h.settings.QueueTimeout) {
 		return h.refuse(q, http.StatusServiceUnavailable, outcome.Overloaded)
@@ -163,7 +164,7 @@ func (d *directTrip) takeHead(status int, err error) {
 
 // judgeHead stops early at a response that is plainly as private as the last.
 func (d *directTrip) judgeHead(status int, err error) verdict {
-	if isBare(d.before) && d.stale == nil && !rules.IsOriginError(status) {
+	if respond.IsBare(d.before) && d.stale == nil && !rules.IsOriginError(status) {
 		if reason := d.byPolicy(status, d.Header(), time.Now()).Reason; forbidsSharing(reason) {
 			return verdict{reason: reason}
 		}
@@ -191,7 +192,7 @@ func (d *directTrip) weigh(status int) {
 		if d.onBody = d.takeBody; v.err != nil {
 			v.length = 0
 		}
-		d.copied = spool.New(spool.Options{Budget: &d.h.budget, Length: v.length, Keep: true, Limit: min(maxCopied, d.h.settings.MaxObjectSize)})
+		d.copied = spool.New(spool.Options{Budget: d.h.budget, Site: d.key.Host, Length: v.length, Keep: true, Limit: min(maxCopied, d.h.settings.MaxObjectSize)})
 	}
 }
 
@@ -213,7 +214,7 @@ func (d *directTrip) finish() {
 	}
 	switch {
 	case whole:
-		d.commit(v, d.complete(v, body, false), nil)
+		d.commit(v, d.complete(v, body, false))
 	case d.size > d.h.settings.MaxObjectSize:
 		v.reason = outcome.TooLarge
 		d.renewMarker()
@@ -227,17 +228,15 @@ func (d *directTrip) finish() {
 func (d *directTrip) renewMarker() {
 	marker := d.found
 	if marker == nil {
-		marker, _ = d.h.memory.Get(d.q.r.Context(), &d.key, d.selects)
+		marker, _ = d.h.store.Lookup([]byte(d.key.ID), d.selects, time.Now())
 	}
-	if marker == nil || marker.Kind == store.Marker && marker.Remaining(time.Now()) < marker.Freshness.Remaining/2 {
-		d.commit(&d.verdict, nil, nil)
+	if marker == nil || marker.Kind == store.HitForMiss && marker.Remaining(time.Now()) < marker.Freshness.Remaining/2 {
+		d.commit(&d.verdict, nil)
 	}
 }
 
 func (d *directTrip) clearMarker() {
 	if marker, h := d.found, d.h; marker != nil {
-		if h.memory.Delete(marker); h.redis != nil {
-			go h.store.Delete(marker)
-		}
+		h.store.Delete(marker)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/respond"
 	"github.com/breakwater-cache/breakwater/internal/routes"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
@@ -35,10 +36,10 @@ type request struct {
 	key     store.Key // empty until completeKey
 	vary    string    // the fields that the key's responses are known to vary by
 
-	arrived store.Position
+	arrived uint64
 	stale   *store.Entry
 	probe   *probe
-	reply   reply
+	reply   respond.Response
 
 	idBuffer *[512]byte
 }
@@ -141,7 +142,7 @@ func (q *request) url() *url.URL {
 func (q *request) variant(fields string) store.Variant { return q.h.keys.Variant(q.r.Header, fields) }
 
 func (q *request) mayHit(e *store.Entry, now time.Time) bool {
-	return e != nil && e.Kind != store.Marker && e.Remaining(now) > 0 && !q.forbids(e, now)
+	return e != nil && e.Kind != store.HitForMiss && e.Remaining(now) > 0 && !q.forbids(e, now)
 }
 
 // forbids reports whether the client's own Cache-Control rules an entry out.

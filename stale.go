@@ -59,7 +59,7 @@ func backingOff(e *store.Entry, now time.Time) bool {
 // these occasions.
 func (h *Handler) mayServeStale(q *request, c rules.Condition, now time.Time) bool {
 	e := q.stale
-	if e == nil || q.forbids(e, now) || !h.memory.Admits(e) {
+	if e == nil || q.forbids(e, now) || h.store.Purged(e) {
 		return false
 	}
 	if q.client != nil && c&^rules.Updating != 0 && -e.Remaining(now) < q.client.StaleIfError.Value {
@@ -94,6 +94,5 @@ func (h *Handler) refreshEarly(q *request, e *store.Entry, now time.Time) {
 }
 
 func (h *Handler) sendStale(q *request, out outcome.Outcome, now time.Time) error {
-	q.reply = reply{outcome: out}
-	return h.sendStored(q, q.stale, now)
+	return h.sendStored(q, q.stale, out, now)
 }

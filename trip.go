@@ -37,19 +37,20 @@ type trip struct {
 
 	began, sent time.Time
 	position    store.Position
+	ticket      store.Ticket
 	turn        limit.Turn
 }
 
-// begin must be followed by the memory store's EndFetch.
+// begin must be followed by the ticket's Commit or Abort.
 func (t *trip) begin(q *request) {
 	t.h, t.key = q.h, q.key
 	t.asked, t.before = keys.SnapshotOf(q.r.Header), t.h.copyOf(q.w.Header())
 	t.accept = coding.ParseAccept(q.visitor.AcceptEncoding)
 	t.deferred, t.varsBefore = t.h.plan.Deferred(q.r, q.asSent), detach.Vars(q.r, t.h.plan.LaterVars)
 	t.probe, q.probe = q.probe, nil
-	t.h.memory.BeginFetch(&t.key)
-	t.began, t.position = time.Now(), t.h.store.Position()
-	if q.stale != nil && t.h.memory.Admits(q.stale) {
+	t.ticket = t.h.store.Begin(&t.key)
+	t.began, t.position = time.Now(), t.ticket.Position()
+	if q.stale != nil && !t.h.store.Purged(q.stale) {
 		t.stale = q.stale
 	}
 }
@@ -85,8 +86,8 @@ func (t *trip) answeredWith(status int) {
 }
 
 // commit brings the store up to date with a verdict: in memory now, and in Redis
-// in the background. e is the entry to store and lease the one to give up, if any.
-func (t *trip) commit(v *verdict, e *store.Entry, lease store.Lease) {
+// in the background. e is the entry to store, if any.
+func (t *trip) commit(v *verdict, e *store.Entry) {
 	var outdated *store.Entry
 	switch {
 	case v.reason.Unshareable() && v.failure == 0:
@@ -99,40 +100,25 @@ func (t *trip) commit(v *verdict, e *store.Entry, lease store.Lease) {
 	if (v.failure != 0 || v.reason == outcome.Memory) && t.stale != nil {
 		t.stale.NoteFailure(v.failure)
 	}
-	if outdated != nil {
-		t.h.memory.Delete(outdated)
+	if v.revalidated && !v.shareable && v.reason == outcome.None {
+		t.ticket.MemoryOnly()
 	}
-	if e != nil {
-		if err := t.h.memory.Put(e); err != nil {
-			e, v.reason = nil, cmp.Or(v.reason, declined[err])
-		} else if v.revalidated && !v.shareable {
-			e = nil // validated on every request, so any copy in Redis is as good
-		}
+	if err := t.ticket.Commit(e, outdated); err != nil {
+		v.reason = cmp.Or(v.reason, declined[err])
 	}
 	if v.reason != outcome.None {
 		// A streamed response was reported with its head, maybe before this was known.
 		notes.Set(t.key.Host, t.key.URI, v.reason)
 	}
-	if t.h.redis == nil {
-		return
-	} else if lease == nil {
-		lease = store.BareLease(t.h.store)
-	}
-	go func() {
-		if outdated != nil {
-			t.h.store.Delete(outdated)
-		}
-		lease(e)
-	}()
 }
 
 var declined = map[error]outcome.Reason{
-	store.ErrPurged: outcome.Purged, store.ErrSuperseded: outcome.Superseded, store.ErrVariants: outcome.Variants,
+	store.ErrPurged: outcome.Purged, store.ErrSuperseded: outcome.Superseded,
 }
 
 func (t *trip) marker(reason outcome.Reason) *store.Entry {
 	return store.NewEntry(store.Meta{
-		Kind: store.Marker, Key: t.key, Reason: reason, Began: t.began, Received: time.Now(), Position: t.position,
+		Kind: store.HitForMiss, Key: t.key, Reason: reason, Began: t.began, Received: time.Now(), Position: t.position,
 		Freshness: rules.Freshness{Remaining: min(markerLife, t.h.settings.Inactive)},
 	}, coding.Identity, nil)
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
 // Header is what downstream handlers did to a response's header, to be done
@@ -64,8 +66,8 @@ type Change struct {
 }
 
 // Changes appends the changes to list. Their value slices are new, since Caddy's
-// header handler edits those in place. They come from one allocation, of which
-// Changes returns spare more slots.
+// header handler edits those in place. They share one allocation, which has room
+// for spare more values. Changes returns that room too.
 func (h Header) Changes(list []Change, spare int) ([]Change, []string) {
 	rest := string(h)
 	slots := make([]string, strings.Count(rest, "\n")+spare)
@@ -122,6 +124,21 @@ func (h Header) Without(drop func(name string) bool) Header {
 		}
 	}
 	return Header(kept)
+}
+
+// IsSurrogateField reports whether a canonical field belongs in
+// Meta.SurrogateHeader: it names purge tags, or it is Surrogate-Control.
+func IsSurrogateField(name string) bool {
+	return name == "Surrogate-Control" || slices.Contains(rules.TagFields, name)
+}
+
+// SplitSurrogate separates the changes to surrogate fields from the others.
+func (h Header) SplitSurrogate() (others, surrogate Header) {
+	surrogate = h.Without(func(name string) bool { return !IsSurrogateField(name) })
+	if surrogate == "" {
+		return h, ""
+	}
+	return h.Without(IsSurrogateField), surrogate
 }
 
 // With returns the changes and one more, which adds a value to a canonical field.

@@ -1,5 +1,6 @@
-// Package store defines what the cache keeps and the interface of the places
-// that keep it. The implementations are in its subpackages.
+// Package store defines what the cache keeps, and the interfaces of the places
+// that keep it. The implementations are in its subpackages, and package tiered
+// joins them into one cache.
 package store
 
 import (
@@ -8,58 +9,75 @@ import (
 	"time"
 )
 
-// MaxVariants is the most variants that one key holds.
+// MaxVariants is the most variants that one key holds. The least used one makes
+// room for the next.
 const MaxVariants = 32
 
-// Reasons for which Put declines an entry.
+// Reasons for which an entry is not stored.
 var (
 	ErrPurged     = errors.New("purged since its fetch began")
 	ErrSuperseded = errors.New("a newer entry is stored")
-	ErrVariants   = errors.New("too many variants")
 )
 
-// ErrUnavailable means that the store's shared tier did not answer. The
-// operation has still taken effect on this node.
+// ErrUnavailable means that the fleet did not answer. The operation has still
+// taken effect on this node.
 var ErrUnavailable = errors.New("the shared store is unavailable")
 
-// Store keeps entries. Every method is safe for concurrent use, also after Close.
-type Store interface {
-	// Get returns the entry that a request selects, fresh or not, or nil. It
+// Tier is one place that keeps entries. Its methods are safe for concurrent use.
+type Tier interface {
+	// Get returns the entry that a query selects, fresh or not, or nil. It
 	// also returns the Vary fields that the key's entries have.
-	Get(ctx context.Context, key *Key, selector Selector) (e *Entry, vary string)
+	Get(ctx context.Context, q Query) (e *Entry, vary string, err error)
 
-	// Position is the point in the history of purges at which a fetch that
-	// begins now begins.
+	// Put stores an entry, unless a newer one is there. The tier may evict it
+	// at any time.
+	Put(ctx context.Context, e *Entry) error
+
+	// Delete removes an entry, unless a newer one has replaced it. The entry
+	// may come without its body.
+	Delete(ctx context.Context, e *Entry) error
+}
+
+// Query asks a tier for an entry.
+type Query struct {
+	Key      *Key
+	Selector Selector
+	// Vary is the fields that the key is known to vary by, if any. It can
+	// save a remote tier a round trip.
+	Vary string
+}
+
+// Ticket is one fetch's claim on the store. Every ticket must end with Commit or
+// Abort. Those may come from any goroutine, also while Lock runs, and never wait
+// for I/O. Only the first of them has any effect.
+type Ticket interface {
+	// Position is where the purge logs stood when the fetch began. It belongs
+	// in the Meta of the entry that the fetch makes.
 	Position() Position
 
-	// Lock waits for the right to fetch a key. If an entry that makes the
-	// fetch needless turns up first, it returns that instead. With an error,
-	// the caller may fetch but is not the only one.
-	Lock(ctx context.Context, claim Claim) (Lease, *Entry, error)
+	// Lock waits for the fleet's lease on the key, and keeps it until the
+	// ticket ends. If an entry turns up that makes the fetch needless, Lock
+	// returns that instead. After an error the caller may fetch, but other
+	// nodes may be fetching too. It may be called once.
+	Lock(ctx context.Context, claim Claim) (found *Entry, err error)
 
-	// Put stores an entry, which may be evicted at any time after.
-	Put(e *Entry) error
+	// MemoryOnly makes Commit store its entry in memory alone. It is for a
+	// revalidated entry that is stale on arrival, since the copies in other
+	// tiers are then just as good.
+	MemoryOnly()
 
-	// Delete removes an entry, unless a newer one has replaced it.
-	Delete(e *Entry)
+	// Commit deletes outdated, stores put and ends the ticket. Either entry may
+	// be nil. Memory is up to date on return, and the other tiers follow in the
+	// background. The error is ErrPurged or ErrSuperseded.
+	Commit(put, outdated *Entry) error
 
-	// Purge removes or expires all that matches, including what fetches under
-	// way will bring. Its cost does not depend on how much that is.
-	Purge(purges []Purge) error
-
-	// Invalidate is Purge for one URL, at no lasting cost when nobody holds
-	// or is fetching that URL.
-	Invalidate(host, uri string)
-
-	// Available reports whether every tier is answering.
-	Available() bool
-
-	Close()
+	// Abort ends the ticket without changing the store.
+	Abort()
 }
 
 // Key names a resource as one class of visitors sees it.
 type Key struct {
-	ID   string // equal IDs share entries; the rest is for purges
+	ID   string // keys with equal IDs share entries; the other fields are for purges
 	Host string // lower case, without a port
 	URI  string // path and query, percent-decoded
 	Site *Site
@@ -84,34 +102,22 @@ type Variant [16]byte
 
 // Position is a point in the purge logs of this node and of the fleet.
 type Position struct {
-	Local      uint64
-	Epoch, Seq uint64
+	Local      uint64 // in this node's log
+	Epoch, Seq uint64 // in the fleet's log
 }
 
 // Claim asks for the right to fetch.
 type Claim struct {
-	Key      *Key
-	Variant  Variant // as far as it is known
+	Key      *Key    // Ticket.Lock fills it in
+	Variant  Variant // zero if the key's Vary fields are not known yet
 	Selector Selector
-	Replaces *Entry        // the entry to be refreshed, if any
-	Age      time.Duration // how long the lease outlasts the fetch's last progress
-	Idle     func() time.Duration
+	Replaces *Entry               // the entry to be refreshed, if any
+	Age      time.Duration        // how long the lease outlasts the fetch's last progress
+	Idle     func() time.Duration // the time since the fetch's last progress
+	Timeout  time.Duration        // the longest wait for another node's fetch
 }
 
-// Settles reports whether e makes the claim's fetch needless.
-func (c *Claim) Settles(e *Entry, now time.Time) bool {
+// SatisfiedBy reports whether e, which may be nil, makes the fetch needless.
+func (c *Claim) SatisfiedBy(e *Entry, now time.Time) bool {
 	return e != nil && e.Remaining(now) > 0 && (c.Replaces == nil || e.ID != c.Replaces.ID && e.Began.After(c.Replaces.Began))
-}
-
-// Lease is the right to fetch a key. Calling it puts the entry, unless that is
-// nil, and gives the right up.
-type Lease func(*Entry)
-
-// BareLease is a lease that keeps nobody out.
-func BareLease(s Store) Lease {
-	return func(e *Entry) {
-		if e != nil {
-			_ = s.Put(e) // a fetch has no use for the reason
-		}
-	}
 }

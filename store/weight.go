@@ -3,6 +3,7 @@ package store
 import (
 	"runtime/metrics"
 	"slices"
+	"strings"
 	"unsafe"
 )
 
@@ -12,21 +13,47 @@ func (e *Entry) Weight() int {
 	if len(e.body) > maxPacked {
 		weight += allocated(cap(e.body))
 	}
-	if r := e.recoded.Load(); r != nil {
-		weight += allocated(int(unsafe.Sizeof(*r)))
-		for c := range r.bodies {
-			if body := r.bodies[c].Load(); body != nil {
-				weight += int(unsafe.Sizeof(*body)) + allocated(cap(*body))
-			}
+	d := e.derived.Load()
+	if d == nil {
+		return weight
+	}
+	weight += allocated(int(unsafe.Sizeof(*d)))
+	for c := range d.bodies {
+		if body := d.bodies[c].Load(); body != nil {
+			weight += int(unsafe.Sizeof(*body)) + allocated(cap(*body))
+		}
+	}
+	for slot := range PreparedSlots {
+		if e.Prepared(slot) != nil {
+			weight += preparedBase + preparedPerLine*strings.Count(string(e.Header), "\n")
 		}
 	}
 	return weight
 }
 
+// These are upper estimates of the memory that a prepared header takes.
+const (
+	preparedBase    = 1536
+	preparedPerLine = 192
+)
+
+// bodyBytes is the size of all the bodies that the entry has in memory.
+func (e *Entry) bodyBytes() int64 {
+	size := len(e.body)
+	if d := e.derived.Load(); d != nil {
+		for c := range d.bodies {
+			if body := d.bodies[c].Load(); body != nil {
+				size += len(*body)
+			}
+		}
+	}
+	return int64(size)
+}
+
 // heapPage is the unit in which the runtime allocates large objects.
 const heapPage = 8 << 10
 
-// sizeClasses are the sizes, in order, in which it allocates the others.
+// sizeClasses are the sizes in which the runtime allocates small objects, in order.
 var sizeClasses = func() (sizes []int) {
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs-by-size:bytes"}}
 	metrics.Read(sample)

@@ -59,7 +59,7 @@ func inspect(b Backend, text string) (*Inspection, error) {
 		}
 		for _, s := range b.Stores() {
 			for _, e := range s.Memory.Entries(host, uri) {
-				if e.Kind != store.Marker {
+				if e.Kind != store.HitForMiss {
 					in.add(e, "memory")
 				} else if reason == outcome.None || !e.Key.Credentialed {
 					reason = e.Reason
@@ -106,7 +106,7 @@ func (in *Inspection) add(e *store.Entry, tier string) {
 	}
 	v.Scheme, _, _ = strings.Cut(urlOf(&e.Key), ":")
 	for c := range coding.Count {
-		if _, held := e.Body(c); held {
+		if e.Body(c) != nil {
 			v.Encodings = append(v.Encodings, c.String())
 		}
 	}

@@ -2,6 +2,7 @@ package coding
 
 import (
 	"bytes"
+	"io"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -21,6 +22,39 @@ func TestRoundTripWithinALimit(t *testing.T) {
 		_, err = Decode(c, coded[:len(coded)-1], 1<<20)
 		assert.Error(t, err, "%v cut short", c)
 	}
+}
+
+func TestMeasureStreamsThePlainBytes(t *testing.T) {
+	plain := bytes.Repeat([]byte("text "), 10_000)
+	for c := range Count {
+		var seen bytes.Buffer
+		length, err := Measure(c, Encode(c, plain), 1<<20, &seen)
+		require.NoError(t, err)
+		assert.EqualValues(t, len(plain), length)
+		assert.True(t, bytes.Equal(plain, seen.Bytes()), c)
+		_, err = Measure(c, Encode(c, plain), length-1, nil)
+		require.ErrorIs(t, err, ErrTooLarge)
+		length, err = Measure(c, nil, 1<<20, nil)
+		require.NoError(t, err, "an empty body labelled %v", c)
+		assert.Zero(t, length)
+	}
+	_, err := Measure(Gzip, Encode(Gzip, plain)[:4], 1<<20, nil)
+	assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
+}
+
+func TestSmallWorkDoesNotQueueBehindLarge(t *testing.T) {
+	for _, size := range []int64{LargeBody, LargeBody + 1} {
+		lane := converting.enter(size)
+		for len(lane) < cap(lane) {
+			converting.enter(size)
+		}
+		defer func() {
+			for len(lane) > 0 {
+				<-lane
+			}
+		}()
+	}
+	assert.NotEmpty(t, Encode(Brotli, make([]byte, smallBody)))
 }
 
 func FuzzAccept(f *testing.F) {

@@ -5,64 +5,33 @@ package spool
 import (
 	"errors"
 	"io"
-	"math"
 	"sync"
-	"sync/atomic"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
+	"github.com/breakwater-cache/breakwater/store"
 )
 
 const (
-	// window is how far a body that is not kept runs ahead of its fastest reader.
-	window = 256 << 10
-	// minLag keeps a small size limit from aborting readers that are about as fast.
-	minLag   = 4 << 20
 	minChunk = 4 << 10
 	maxChunk = 64 << 10
+	// maxPreallocated is the longest declared length that is counted and allocated
+	// at once. Longer bodies count as they arrive, since that may take long.
+	maxPreallocated = 256 << 10
 )
 
-// Errors of a body.
+// The ways in which a body or a reader can end early.
 var (
 	ErrDeserted = errors.New("nobody reads the body any more")
 	ErrBehind   = errors.New("the reader fell too far behind")
 	ErrTooLong  = errors.New("the body is longer than declared")
 )
 
-// smallBody is the size up to which a body does not compete with slow clients.
-const smallBody = 1 << 20
-
-// Budget bounds the bytes that all bodies in flight hold together.
-type Budget struct {
-	limit atomic.Int64
-	// arriving bytes go at the origin's pace, and lingering ones at clients'.
-	arriving, lingering atomic.Int64
-}
-
-// AtLeast raises the budget to n bytes, if it is less.
-func (b *Budget) AtLeast(n int64) { b.limit.Store(max(n, b.limit.Load())) }
-
-// Used is the bytes held now.
-func (b *Budget) Used() int64 { return b.arriving.Load() + b.lingering.Load() }
-
-// reserve takes n more bytes for a body that will then have total. Clients that
-// do not read can keep large bodies out, but not ordinary pages.
-func (b *Budget) reserve(n, total int64) bool {
-	used := b.arriving.Add(n)
-	if total > smallBody {
-		used += b.lingering.Load()
-	}
-	if used > b.limit.Load() {
-		b.arriving.Add(-n)
-		return false
-	}
-	return true
-}
-
 // Options describe a new body.
 type Options struct {
 	Budget *Budget
-	Length int64 // as declared, or -1
-	Keep   bool  // hold all of it, while it is within Limit and Budget
+	Site   string // whose part of the budget the body takes
+	Length int64  // as declared, or -1
+	Keep   bool   // hold all of it, while it is within Limit and Budget
 	Limit  int64
 	// Deserted is called, with the body locked, when the last reader leaves
 	// an unfinished body that is not kept.
@@ -74,16 +43,18 @@ type Options struct {
 type Body struct {
 	opts Options
 
-	mu       sync.Mutex
-	grew     sync.Cond
-	advanced sync.Cond
-	chunks   []chunk
-	size     int64
-	held     int64 // of the budget's arriving bytes
-	lingers  int64 // of its lingering ones
-	kept     bool
-	err      error // io.EOF once it is complete
-	readers  []*Reader
+	mu             sync.Mutex
+	grew           sync.Cond
+	advanced       sync.Cond
+	chunks         []chunk
+	size           int64
+	arriving       int64      // bytes counted in the budget while the body is kept
+	heldForReaders int64      // bytes counted in the budget after that
+	stored         store.Hold // counts the bytes instead, once an entry has them
+	isStored       bool
+	kept           bool
+	err            error // io.EOF once it is complete
+	readers        []*Reader
 
 	recodeMu sync.Mutex
 	recoded  [coding.Count]*Body
@@ -100,10 +71,10 @@ func (c chunk) end() int64 { return c.start + int64(len(c.data)) }
 func New(opts Options) *Body {
 	b := &Body{opts: opts, kept: opts.Keep && opts.Length <= opts.Limit}
 	b.grew.L, b.advanced.L = &b.mu, &b.mu
-	if b.kept && opts.Length > 0 {
-		// One exact chunk becomes the stored body without a copy.
-		if b.kept = opts.Budget.reserve(opts.Length, opts.Length); b.kept {
-			b.held = opts.Length
+	if b.kept && opts.Length > 0 && opts.Length <= maxPreallocated {
+		b.reserve(int(opts.Length))
+		if b.kept {
+			// One exact chunk becomes the stored body without a copy.
 			b.chunks = []chunk{{data: make([]byte, 0, opts.Length)}}
 		}
 	}
@@ -135,13 +106,15 @@ func (b *Body) Reserve(n int) bool {
 
 func (b *Body) reserve(n int) {
 	need := b.size + int64(n)
-	if !b.kept || b.err != nil || b.opts.Length >= 0 {
+	if b.opts.Length >= 0 {
+		need = min(need, b.opts.Length) // Write rejects the rest
+	}
+	if !b.kept || b.err != nil || need <= b.arriving {
 		return
 	}
-	if b.kept = need <= b.opts.Limit; b.kept && need > b.held {
-		if b.kept = b.opts.Budget.reserve(need-b.held, need); b.kept {
-			b.held = need
-		}
+	b.kept = need <= b.opts.Limit && b.opts.Budget.reserve(&b.opts, need-b.arriving, need)
+	if b.kept {
+		b.arriving = need
 	}
 }
 
@@ -166,12 +139,15 @@ func (b *Body) Write(p []byte) (int, error) {
 	return written, nil
 }
 
-// append copies as much of p as fits in one chunk. Readers hold only the part
-// of a chunk that was already written, so its spare room is the writer's.
+// append copies as much of p as fits in one chunk. Readers only see the part
+// of a chunk that is already written, so the writer may fill the rest.
 func (b *Body) append(p []byte) int {
 	last := len(b.chunks) - 1
 	if last < 0 || len(b.chunks[last].data) == cap(b.chunks[last].data) {
 		room := min(max(minChunk, b.size, int64(len(p))), maxChunk)
+		if !b.kept && b.opts.Budget.exhausted() {
+			room = min(room, tightWindow)
+		}
 		b.chunks = append(b.chunks, chunk{b.size, make([]byte, 0, room)})
 		last++
 	}
@@ -182,62 +158,19 @@ func (b *Body) append(p []byte) int {
 	return n
 }
 
-// keepPace waits for the fastest reader, then drops what every reader has
-// passed, and what only readers too far behind still need.
-func (b *Body) keepPace() {
-	for b.err == nil {
-		if len(b.readers) == 0 {
-			b.end(ErrDeserted)
-			return
-		}
-		slowest, fastest := int64(math.MaxInt64), int64(0)
-		for _, r := range b.readers {
-			fastest = max(fastest, r.position)
-			if r.position >= b.base() {
-				slowest = min(slowest, r.position)
-			}
-		}
-		lag := max(b.opts.Limit, minLag)
-		if b.opts.Budget.Used() > b.opts.Budget.limit.Load() {
-			lag = minLag
-		}
-		for len(b.chunks) > 1 && b.chunks[0].end() <= max(slowest, fastest-lag) {
-			b.chunks[0] = chunk{}
-			b.chunks = b.chunks[1:]
-		}
-		b.linger(b.size - b.base())
-		if b.size-fastest < window {
-			return
-		}
-		b.advanced.Wait()
-	}
-}
-
-func (b *Body) base() int64 {
-	if len(b.chunks) == 0 {
-		return 0
-	}
-	return b.chunks[0].start
-}
-
-// linger makes n the bytes that the body holds for its readers alone.
-func (b *Body) linger(n int64) {
-	b.opts.Budget.arriving.Add(-b.held)
-	b.opts.Budget.lingering.Add(n - b.lingers)
-	b.held, b.lingers = 0, n
-}
-
 // Release stops keeping the body.
 func (b *Body) Release() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.kept = false; len(b.readers) == 0 && b.err == nil {
+	b.kept = false
+	if len(b.readers) == 0 && b.err == nil {
 		b.desert()
 	}
 }
 
 func (b *Body) desert() {
-	if b.end(ErrDeserted); b.opts.Deserted != nil {
+	b.end(ErrDeserted)
+	if b.opts.Deserted != nil {
 		b.opts.Deserted()
 	}
 }
@@ -257,6 +190,21 @@ func (b *Body) Bytes() ([]byte, bool) {
 		b.chunks = []chunk{{data: whole}}
 	}
 	return b.chunks[0].data, true
+}
+
+// StoredAs says that an entry was made of the body's Bytes. Clients that are still
+// reading then count as readers of that entry, so that the bytes are not counted
+// twice. It must come before Close.
+func (b *Body) StoredAs(e *store.Entry) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.err != nil || b.isStored || len(b.readers) == 0 || len(b.chunks) != 1 || !e.Shares(b.chunks[0].data) {
+		return
+	}
+	b.stored, b.isStored = b.opts.Budget.account.Hold(e)
+	if b.isStored {
+		b.holdForReaders(b.size)
+	}
 }
 
 // Short reports whether less than the declared length has been written.
@@ -285,9 +233,9 @@ func (b *Body) end(err error) {
 		b.err = err
 	}
 	if len(b.readers) == 0 {
-		b.linger(0)
+		b.holdForReaders(0)
 	} else {
-		b.linger(b.size - b.base())
+		b.holdForReaders(b.size - b.base())
 	}
 	b.grew.Broadcast()
 	b.advanced.Broadcast()

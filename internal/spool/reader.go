@@ -29,7 +29,8 @@ func (b *Body) Open(ctx context.Context) *Reader {
 		return nil
 	}
 	r := &Reader{body: b, place: len(b.readers)}
-	if b.readers = append(b.readers, r); ctx.Done() != nil {
+	b.readers = append(b.readers, r)
+	if ctx.Done() != nil {
 		r.unwatch = context.AfterFunc(ctx, r.Close)
 	}
 	return r
@@ -55,7 +56,7 @@ func (r *Reader) Close() {
 		b.grew.Broadcast()
 		b.advanced.Broadcast()
 	case b.err != nil:
-		b.linger(0)
+		b.holdForReaders(0)
 	case b.kept:
 		b.grew.Broadcast()
 	default:
@@ -78,7 +79,8 @@ func (r *Reader) next(limit int) ([]byte, error) {
 			b.mu.Unlock()
 			err := r.BeforeWait()
 			b.mu.Lock()
-			if flushed = true; err != nil {
+			flushed = true
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -121,7 +123,8 @@ func (r *Reader) WriteTo(w io.Writer) (total int64, err error) {
 			return total, err
 		}
 		n, err := w.Write(data)
-		if total += int64(n); err != nil {
+		total += int64(n)
+		if err != nil {
 			return total, err
 		}
 	}
@@ -135,8 +138,8 @@ func (r *Reader) Seek(offset int64, whence int) (int64, error) {
 	defer b.mu.Unlock()
 	switch whence {
 	case io.SeekEnd:
-		// Only ever asked to learn the length. Going there would let the
-		// writer drop the start.
+		// net/http seeks to the end only to learn the length. The reader does
+		// not move, because that would let the writer drop the start.
 		return b.opts.Length + offset, nil
 	case io.SeekCurrent:
 		offset += r.position

@@ -9,7 +9,7 @@ import (
 
 // OpenAs is Open for the body converted from one coding to another. All
 // readers of a coding share one conversion. It returns nil also when there is
-// no memory for an encoder.
+// no memory for the conversion.
 func (b *Body) OpenAs(ctx context.Context, from, to coding.Coding) *Reader {
 	if from == to {
 		return b.Open(ctx)
@@ -19,24 +19,26 @@ func (b *Body) OpenAs(ctx context.Context, from, to coding.Coding) *Reader {
 	if b.recoded[to] != nil {
 		return b.recoded[to].Open(ctx)
 	}
-	var cost int64
+	cost, budget := coding.DecoderSize(from, -1), b.opts.Budget
 	if to != coding.Identity {
-		if cost = coding.EncoderSize; b.opts.Budget.Used()+cost > b.opts.Budget.limit.Load() {
-			return nil
-		}
-		b.opts.Budget.lingering.Add(cost)
+		cost += coding.EncoderSize
 	}
+	// A gzip decoder is small, and a client that accepts no coding depends on it.
+	if (from != coding.Gzip || to != coding.Identity) && !budget.fits(cost) {
+		return nil
+	}
+	budget.move(b.opts.Site, 0, cost)
 	wanted, unwanted := context.WithCancel(context.Background())
 	release := func() {
 		unwanted()
-		b.opts.Budget.lingering.Add(-cost)
+		budget.move(b.opts.Site, 0, -cost)
 	}
 	source := b.Open(wanted)
 	if source == nil {
 		release()
 		return nil
 	}
-	recoded := New(Options{Budget: b.opts.Budget, Length: -1, Keep: b.Kept(), Limit: b.opts.Limit, Deserted: unwanted})
+	recoded := New(Options{Budget: budget, Site: b.opts.Site, Length: -1, Keep: b.Kept(), Limit: b.opts.Limit, Deserted: unwanted})
 	b.recoded[to] = recoded
 	reader := recoded.Open(ctx)
 	go func() {
@@ -46,8 +48,8 @@ func (b *Body) OpenAs(ctx context.Context, from, to coding.Coding) *Reader {
 	return reader
 }
 
-// follower writes a body that is kept only as long as its source is. Otherwise a
-// conversion that nobody reads would be the source's fastest reader.
+// follower writes a body that is kept only as long as its source is. A kept
+// conversion never waits, so it would race ahead of the source's real readers.
 type follower struct{ recoded, source *Body }
 
 func (f follower) Write(p []byte) (int, error) {
@@ -60,12 +62,12 @@ func (f follower) Write(p []byte) (int, error) {
 func recode(w io.Writer, source *Reader, from, to coding.Coding) error {
 	return coding.WithDecoder(from, source, func(plain io.Reader) error {
 		if to == coding.Identity {
-			_, err := io.Copy(w, plain)
+			_, err := coding.Copy(w, plain)
 			return err
 		}
 		return coding.WithEncoder(to, w, func(encoder coding.Encoder) error {
 			source.BeforeWait = encoder.Flush
-			_, err := io.Copy(encoder, plain)
+			_, err := coding.Copy(encoder, plain)
 			return err
 		})
 	})

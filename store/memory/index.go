@@ -7,7 +7,7 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// shards are few, so that the tops of their maps stay in the processor's cache.
+// There are few shards, so that the roots of their maps stay in the processor's cache.
 const shards = 16
 
 // urlIndex finds the keys of a URL across scopes, schemes and classes of
@@ -25,8 +25,8 @@ type urlShard struct {
 	fetching map[uint64]int
 }
 
-// link counts a key's slots. It has two while one replaces the other, or if it
-// is in both caches.
+// link counts a key's slots. A key has two while one replaces the other, or if
+// it has both pages and negative entries.
 type link struct {
 	key   uint64
 	slots int
@@ -74,7 +74,8 @@ func (x *urlIndex) unlink(url, key uint64) {
 	case others[key] > 1:
 		others[key]--
 	case others[key] == 1:
-		if delete(others, key); len(others) == 0 {
+		delete(others, key)
+		if len(others) == 0 {
 			delete(shard.others, url)
 		}
 	case first.slots > 1:
@@ -87,7 +88,8 @@ func (x *urlIndex) unlink(url, key uint64) {
 func (x *urlIndex) countFetch(url uint64, delta int) {
 	shard := x.lock(url)
 	defer shard.Unlock()
-	if shard.fetching[url] += delta; shard.fetching[url] == 0 {
+	shard.fetching[url] += delta
+	if shard.fetching[url] == 0 {
 		delete(shard.fetching, url)
 	}
 }
@@ -100,7 +102,8 @@ func (x *urlIndex) lookUp(url uint64, limit int) (keys []uint64, fetching bool) 
 		keys = append(keys, first.key)
 	}
 	for key := range shard.others[url] {
-		if keys = append(keys, key); len(keys) == limit {
+		keys = append(keys, key)
+		if len(keys) == limit {
 			break
 		}
 	}

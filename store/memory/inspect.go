@@ -12,7 +12,8 @@ import (
 type Usage struct {
 	MaxBytes      int64  `json:"max_bytes"`
 	Bytes         int64  `json:"bytes"`
-	NegativeBytes int64  `json:"negative_bytes"` // the part of Bytes in negative entries and markers
+	NegativeBytes int64  `json:"negative_bytes"` // the part of Bytes in negative and hit-for-miss entries
+	HeldBytes     int64  `json:"held_bytes"`     // in bodies that clients are reading, whether stored or evicted
 	Pages         int    `json:"pages"`
 	Negatives     int    `json:"negatives"`
 	Evictions     uint64 `json:"evictions"`
@@ -22,24 +23,22 @@ type Usage struct {
 func (s *Store) Usage() Usage {
 	negative := int64(s.negatives.WeightedSize())
 	return Usage{
-		MaxBytes:      s.maxSize,
-		Bytes:         int64(s.pages.WeightedSize()) + negative,
+		MaxBytes:      s.maxSize.Load(),
+		Bytes:         int64(s.pages.WeightedSize()) + s.reservedBytes.Load() + negative,
 		NegativeBytes: negative,
-		Pages:         s.pages.EstimatedSize(),
+		Pages:         s.pages.EstimatedSize() + s.reserved.EstimatedSize(),
+		HeldBytes:     s.account.Held(),
 		Negatives:     s.negatives.EstimatedSize(),
 		Evictions:     s.evictions.Load(),
 	}
 }
-
-// Full reports whether a new page would push out another. It takes no lock.
-func (s *Store) Full() bool { return s.pageBytes.Load() > pageBudget(s.maxSize)/20*19 }
 
 // Entries returns what is held for a URL, without counting as a read.
 func (s *Store) Entries(host, uri string) []*store.Entry {
 	now := time.Now()
 	entries, _ := s.entriesOf(host, uri)
 	return slices.DeleteFunc(entries, func(e *store.Entry) bool {
-		return e.Key.Host != host || e.Key.URI != uri || e.Retention(now) <= 0 || !s.log.Admits(e)
+		return e.Key.Host != host || e.Key.URI != uri || e.Retention(now) <= 0 || s.log.CheckPurges(e)
 	})
 }
 
@@ -54,18 +53,21 @@ func (s *Store) Hottest(n int) []*store.Entry {
 		hits  uint64
 	}
 	var sample []counted
-	for found := range s.pages.Hottest() {
-		for _, e := range found.Value.entries() {
-			sample = append(sample, counted{e, e.Hits.Load()})
-		}
-		if len(sample) >= hotSample {
-			break
+	for _, c := range [...]*cache{s.pages, s.reserved} {
+		enough := len(sample) + hotSample
+		for found := range c.Hottest() {
+			for _, e := range found.Value.entries() {
+				sample = append(sample, counted{e, e.Hits.Load()})
+			}
+			if len(sample) >= enough {
+				break
+			}
 		}
 	}
 	slices.SortFunc(sample, func(a, b counted) int { return cmp.Compare(b.hits, a.hits) })
 	var hottest []*store.Entry
 	for _, c := range sample {
-		if len(hottest) < n && c.hits > 0 && s.log.Admits(c.entry) {
+		if len(hottest) < n && c.hits > 0 && !s.log.CheckPurges(c.entry) {
 			hottest = append(hottest, c.entry)
 		}
 	}

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"context"
 	"fmt"
 	"hash/maphash"
 	"maps"
@@ -17,20 +18,27 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/store/purgelog"
 	"github.com/breakwater-cache/breakwater/store/storetest"
 )
 
-func open(t testing.TB, size int64) *Store {
-	s := New(size)
-	t.Cleanup(s.Close)
-	return s
+// tested gives a store the methods that these tests and storetest.Read call.
+type tested struct{ *Store }
+
+func (s tested) Put(e *store.Entry) error { return s.Store.Put(context.Background(), e) }
+
+func (s tested) Get(_ context.Context, key *store.Key, selector store.Selector) (*store.Entry, string) {
+	return s.Lookup([]byte(key.ID), selector, time.Now())
 }
 
-func TestContract(t *testing.T) {
-	storetest.Run(t, func(t *testing.T) (store.Store, func() store.Store) {
-		s := open(t, 1e7)
-		return s, func() store.Store { return s }
-	})
+func (s tested) page(uri, body string, edits ...func(*store.Meta)) *store.Entry {
+	return storetest.PageAt(store.Position{Local: s.PurgeSeq()}, uri, body, edits...)
+}
+
+func open(t testing.TB, size int64) tested {
+	s := New(size, purgelog.New(0))
+	t.Cleanup(s.Close)
+	return tested{s}
 }
 
 func liveHeap() int64 {
@@ -46,7 +54,7 @@ func TestWeightsCoverTheHeapAndTheIndexFollowsEvictions(t *testing.T) {
 		s := open(t, 8e6)
 		for i := range 40_000 {
 			i %= 30_000
-			require.NoError(t, s.Put(storetest.Page(s, fmt.Sprint("/", i/keysPerURL), "tiny", func(m *store.Meta) { m.Key.ID = fmt.Sprint(i) })))
+			require.NoError(t, s.Put(s.page(fmt.Sprint("/", i/keysPerURL), "tiny", func(m *store.Meta) { m.Key.ID = fmt.Sprint(i) })))
 		}
 		s.pages.CleanUp()
 		assert.Less(t, liveHeap()-before, pageBudget(8e6), "%d keys a URL", keysPerURL)
@@ -71,11 +79,11 @@ func TestIndexFollowsEveryKeyOfAURL(t *testing.T) {
 	for range 2000 {
 		id := fmt.Sprint(random.IntN(4))
 		if old := held[id]; old != nil && random.IntN(3) > 0 {
-			s.Delete(old)
+			s.remove(old)
 			delete(held, id)
 		} else {
 			kind := []store.Kind{store.Page, store.Negative}[random.IntN(2)]
-			held[id] = storetest.Page(s, "/", "page", func(m *store.Meta) { m.Key.ID, m.Kind = id, kind })
+			held[id] = s.page("/", "page", func(m *store.Meta) { m.Key.ID, m.Kind = id, kind })
 			require.NoError(t, s.Put(held[id]))
 		}
 		require.ElementsMatch(t, slices.Collect(maps.Values(held)), s.Entries("example.com", "/"))
@@ -85,10 +93,9 @@ func TestIndexFollowsEveryKeyOfAURL(t *testing.T) {
 
 func TestKeysWhoseHashesCollideStayApart(t *testing.T) {
 	s := open(t, 1e7)
-	mine, theirs := storetest.Page(s, "/mine", "mine"), storetest.Page(s, "/theirs", "theirs")
+	mine, theirs := s.page("/mine", "mine"), s.page("/theirs", "theirs")
 	hash := maphash.String(s.seed, mine.Key.ID)
-	sl := slotOf([]*store.Entry{theirs})
-	s.enter(hash, sl)
+	sl := s.enter(hash, slotOf([]*store.Entry{theirs}))
 	s.pages.Set(hash, sl)
 	assert.Empty(t, storetest.Read(t, s, "/mine", ""))
 	require.NoError(t, s.Put(mine))
@@ -98,11 +105,11 @@ func TestKeysWhoseHashesCollideStayApart(t *testing.T) {
 
 func TestAddedEncodingIsWeighed(t *testing.T) {
 	s := open(t, 1e7)
-	e := storetest.Page(s, "/", strings.Repeat("text", 1000))
+	e := s.page("/", strings.Repeat("text", 1000))
 	require.NoError(t, s.Put(e))
 	s.pages.CleanUp()
 	before := s.Usage().Bytes
-	_, err := e.Recode(coding.Gzip, false)
+	_, err := e.Recode(t.Context(), coding.Gzip, true)
 	require.NoError(t, err)
 	s.Reweigh(e)
 	s.pages.CleanUp()
@@ -113,7 +120,7 @@ func TestReadingKeepsAnExpiredEntry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := open(t, 1e7)
 		for _, uri := range []string{"/read", "/unread"} {
-			require.NoError(t, s.Put(storetest.Page(s, uri, "page", func(m *store.Meta) { m.Keep = 100 * time.Hour })))
+			require.NoError(t, s.Put(s.page(uri, "page", func(m *store.Meta) { m.Keep = 100 * time.Hour })))
 		}
 		for range 6 {
 			time.Sleep(45 * time.Minute)
@@ -125,9 +132,9 @@ func TestReadingKeepsAnExpiredEntry(t *testing.T) {
 
 func TestEntriesOutliveTheLogsMemory(t *testing.T) {
 	s := open(t, 1e7)
-	require.NoError(t, s.Put(storetest.Page(s, "/kept", "page")))
-	require.NoError(t, s.Put(storetest.Page(s, "/purged", "page", storetest.Tagged("0"))))
-	forgotten := storetest.Page(s, "/slow", "page")
+	require.NoError(t, s.Put(s.page("/kept", "page")))
+	require.NoError(t, s.Put(s.page("/purged", "page", storetest.Tagged("0"))))
+	forgotten := s.page("/slow", "page")
 	before := liveHeap()
 	for i := range 150_000 {
 		require.NoError(t, s.Purge([]store.Purge{{Match: store.MatchTag, Value: fmt.Sprint(i)}}))
@@ -138,10 +145,16 @@ func TestEntriesOutliveTheLogsMemory(t *testing.T) {
 	assert.ErrorIs(t, s.Put(forgotten), store.ErrPurged, "a fetch older than the log cannot be cleared")
 }
 
-func TestInvalidatingWhatNobodyHoldsCostsNothing(t *testing.T) {
+func TestLeastUsedVariantMakesRoom(t *testing.T) {
 	s := open(t, 1e7)
-	require.NoError(t, s.Put(storetest.Page(s, "/cart", "", storetest.Marker)))
-	s.Invalidate("example.com", "/cart")
-	s.Invalidate("example.com", "/other")
-	assert.Zero(t, s.Position())
+	common := s.page("/", "common", storetest.Varied("A", "common"))
+	require.NoError(t, s.Put(common))
+	common.Hits.Add(1)
+	for i := range 40 {
+		require.NoError(t, s.Put(s.page("/", "rare", storetest.Varied("A", fmt.Sprint(i)))))
+	}
+	assert.Len(t, s.Entries("example.com", "/"), store.MaxVariants)
+	assert.Equal(t, "common", storetest.Read(t, s, "/", "common"))
+	assert.Empty(t, storetest.Read(t, s, "/", "8"))
+	assert.Equal(t, "rare", storetest.Read(t, s, "/", "9"))
 }

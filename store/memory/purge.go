@@ -13,16 +13,17 @@ import (
 // give a URL any number of them.
 const maxKeysPerURL = 100
 
-// Purge implements store.Store.
+// Purge adds purges to the log, and frees the memory of what they match. It fails
+// only if the log's journal does.
 func (s *Store) Purge(purges []store.Purge) error {
 	s.purging.Lock()
 	floor := s.log.NextFloor()
 	if floor > s.sweeper.reached.Load() {
-		// Purges outran the background sweep. Entries that it has not seen
-		// would become misses.
+		// The log is about to forget purges that the background sweep has not
+		// compared the entries with, which would turn those entries into misses.
 		s.sweep()
 	}
-	s.log.Append(purges)
+	err := s.log.Append(purges)
 	s.purging.Unlock()
 
 	broad := floor > 0
@@ -37,55 +38,60 @@ func (s *Store) Purge(purges []store.Purge) error {
 	if broad {
 		s.sweeper.schedule(s.sweep)
 	}
-	return nil
+	return err
 }
 
-// Invalidate implements store.Store.
-func (s *Store) Invalidate(host, uri string) {
-	if s.Holds(host, uri) {
-		_ = s.Purge([]store.Purge{{Match: store.MatchURI, Host: host, Value: uri}}) // never fails
-	}
-}
+// PurgeSeq is the number of the latest purge.
+func (s *Store) PurgeSeq() uint64 { return s.log.Head() }
 
 // Holds reports whether a response for the URL is stored or being fetched.
 func (s *Store) Holds(host, uri string) bool {
 	entries, more := s.entriesOf(host, uri)
-	return more || slices.ContainsFunc(entries, func(e *store.Entry) bool { return e.Kind != store.Marker })
+	return more || slices.ContainsFunc(entries, func(e *store.Entry) bool { return e.Kind != store.HitForMiss })
 }
 
-// BeginFetch tells Invalidate that a key is being fetched, until EndFetch. It
-// must come before the fetch takes its Position.
-func (s *Store) BeginFetch(key *store.Key) { s.urls.countFetch(s.urls.hash(key), 1) }
+// Expect makes Holds true of a key's URL while a response for it is on its way.
+// A fetch must call it before it takes its position in the purge log.
+func (s *Store) Expect(key *store.Key) { s.urls.countFetch(s.urls.hash(key), 1) }
 
-// EndFetch undoes BeginFetch. It must come after the fetch's Put.
-func (s *Store) EndFetch(key *store.Key) { s.urls.countFetch(s.urls.hash(key), -1) }
+// StopExpecting undoes Expect. It must come after the response has been stored.
+func (s *Store) StopExpecting(key *store.Key) { s.urls.countFetch(s.urls.hash(key), -1) }
 
-// PurgedSince reports whether a hard purge since a position matches.
-func (s *Store) PurgedSince(p store.Position, key *store.Key, tags string) bool {
-	purged, _ := s.log.Since(p.Local, key, tags)
-	return purged
+// entriesOf returns the entries of at most maxKeysPerURL keys of a URL. If more is
+// true there may be others, because the URL has more keys or is being fetched or
+// written.
+func (s *Store) entriesOf(host, uri string) (entries []*store.Entry, more bool) {
+	hashes, fetching := s.urls.lookUp(s.urls.hash(&store.Key{Host: host, URI: uri}), maxKeysPerURL)
+	more = fetching || len(hashes) == maxKeysPerURL
+	for _, hash := range hashes {
+		held := len(entries)
+		for _, c := range s.caches() {
+			if found, ok := c.GetEntryQuietly(hash); ok {
+				entries = append(entries, found.Value.entries()...)
+			}
+		}
+		more = more || len(entries) == held
+	}
+	return entries, more
 }
-
-// Admits reports whether an entry read earlier has still not been purged.
-func (s *Store) Admits(e *store.Entry) bool { return s.log.Admits(e) }
 
 // sweep compares every entry with the log. Purges are final without it: it
 // frees their memory, and lets the log forget them at no cost to other entries.
 func (s *Store) sweep() {
 	head := s.log.Head()
-	for sl := range s.pages.Values() {
-		s.dropPurged(sl.entries())
-	}
-	for sl := range s.negatives.Values() {
-		s.dropPurged(sl.entries())
+	for _, c := range s.caches() {
+		for sl := range c.Values() {
+			s.dropPurged(sl.entries())
+		}
 	}
 	s.sweeper.reached.Store(head)
 }
 
 func (s *Store) dropPurged(entries []*store.Entry) {
 	for _, e := range entries {
-		if !s.log.Admits(e) {
-			s.Delete(e)
+		purged := s.log.CheckPurges(e)
+		if purged {
+			s.remove(e)
 		}
 	}
 }
@@ -105,7 +111,8 @@ type sweeper struct {
 func (w *sweeper) schedule(sweep func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.again = w.running; w.running || w.stopped {
+	w.again = w.running
+	if w.running || w.stopped {
 		return
 	}
 	w.running = true

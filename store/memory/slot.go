@@ -10,14 +10,15 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// cache is keyed by a hash of the ID, which spares a hit an allocation and the
-// collector a pointer. IDs that collide take each other's place.
+// cache is keyed by a hash of the key's ID. That saves a hit an allocation, and
+// the collector a pointer to follow. If two IDs collide, one replaces the other.
 type cache = otter.Cache[uint64, slot]
 
 // slot is the variants of one key. It never changes: a write replaces it.
 type slot struct {
 	first  *store.Entry
 	all    *[]*store.Entry // nil if first is the only one
+	host   *host           // nil unless the entries are pages
 	weight uint32
 }
 
@@ -40,11 +41,12 @@ func (sl slot) entries() []*store.Entry {
 	return *sl.all
 }
 
-// slotOverhead is otter's node and sketch, a place in two tables that grow by
-// doubling, and a share of the map that a URL with two keys has.
-const slotOverhead = 304
+// slotOverhead is the memory that a slot costs besides its entries: otter's node
+// and counters, and its place in otter's table and in the URL index.
+const slotOverhead = 320
 
-// retention is never zero, which otter would take for "unchanged".
+// retention is how long the slot is worth keeping. It is never zero, which otter
+// would take to mean "keep the old deadline".
 func (sl slot) retention(now time.Time) time.Duration {
 	longest := time.Nanosecond
 	for _, e := range sl.entries() {

@@ -31,8 +31,8 @@ type backlog struct {
 
 func (b *backlog) size() int { return int(b.count.Load()) }
 
-// add replaces a backlog that has grown too long with a purge of everything.
-// Any visitor can add targets, so for those it is a soft one.
+// add appends to the backlog, and replaces one that has grown too long with a purge
+// of everything. Any visitor can add targets, so too many of those cause only a soft purge.
 func (b *backlog) add(records []record, targets []target) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -70,7 +70,7 @@ func (r record) size() (bytes int) {
 	return bytes
 }
 
-// take must be followed by putBack, with what is still to be sent.
+// take empties the backlog. The caller must then give putBack what it could not send.
 func (b *backlog) take() (records []record, targets []target) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -102,15 +102,16 @@ func (s *Store) replay() error {
 	}
 	defer func() { s.backlog.putBack(records, targets) }()
 	for ; len(targets) > 0; targets = targets[1:] {
-		ctx, cancel := context.WithTimeout(s.ctx, s.patience())
+		ctx, cancel := context.WithTimeout(s.ctx, s.backgroundTimeout())
 		known, err := s.forget(ctx, targets[0])
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return err
 		} else if known {
-			records = append(records, record{Purges: purgeOfURL(targets[0].host, targets[0].uri)})
+			records = append(records, record{Purges: store.PurgeOfURL(targets[0].host, targets[0].uri)})
 		}
 	}
-	if err := s.appendRecords(records, s.patience()); err != nil {
+	if err := s.appendRecords(records, s.backgroundTimeout()); err != nil {
 		return err
 	}
 	records = nil
@@ -120,17 +121,17 @@ func (s *Store) replay() error {
 // open lists the stores that have not been closed.
 var open sync.Map
 
-// bequeath hands the backlog of a closed store to those that use the same keys:
+// transferBacklog hands the backlog of a closed store to those that use the same keys:
 // a reload that changes a store's settings makes a new one.
-func (s *Store) bequeath() {
+func (s *Store) transferBacklog() {
 	records, targets := s.backlog.take()
 	lost := len(records) + len(targets)
 	if lost == 0 {
 		return
 	}
 	open.Range(func(key, _ any) bool {
-		if heir := key.(*Store); heir.options.Address() == s.options.Address() && heir.options.Prefix == s.options.Prefix {
-			heir.postpone(records, targets)
+		if successor := key.(*Store); successor.options.Address() == s.options.Address() && successor.options.Prefix == s.options.Prefix {
+			successor.postpone(records, targets)
 			lost = 0
 		}
 		return true

@@ -62,8 +62,11 @@ func (s *Store) Health() Health {
 	return h
 }
 
-// Available implements store.Store.
-func (s *Store) Available() bool {
+// Available implements store.Fleet.
+func (s *Store) Available() bool { return s.breaker.closed.Load() }
+
+// awaitAvailable is Available, but waits up to startupWait for the first contact.
+func (s *Store) awaitAvailable() bool {
 	if !s.breaker.closed.Load() {
 		<-s.started
 	}
@@ -73,7 +76,7 @@ func (s *Store) Available() bool {
 // call runs one command for a request, unless the breaker is open. The deadline
 // is not the request's: a client that leaves says nothing about Redis.
 func (s *Store) call(bytes int64, command func(context.Context) error) error {
-	if !s.Available() {
+	if !s.awaitAvailable() {
 		return store.ErrUnavailable
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, s.options.Timeout+time.Duration(bytes*int64(time.Second)/slowestTransfer))
@@ -85,21 +88,21 @@ func (s *Store) call(bytes int64, command func(context.Context) error) error {
 		return nil
 	}
 	s.breaker.errors.Add(1)
-	if s.breaker.failures.Add(1) >= failuresToOpen {
+	if failures := s.breaker.failures.Add(1); failures >= failuresToOpen {
 		s.openBreaker()
 	}
 	return err
 }
 
 func (s *Store) openBreaker() {
-	if s.breaker.closed.Swap(false) {
+	if wasClosed := s.breaker.closed.Swap(false); wasClosed {
 		s.wakeups.wakeAll()
 		signal(s.breaker.recheck)
 	}
 }
 
-// patience is the deadline for work that no request waits for.
-func (s *Store) patience() time.Duration { return max(time.Second, 2*s.options.Timeout) }
+// backgroundTimeout is the deadline for work that no request waits for.
+func (s *Store) backgroundTimeout() time.Duration { return max(time.Second, 2*s.options.Timeout) }
 
 // watch checks Redis once a heartbeat, and logs when it goes and returns.
 func (s *Store) watch() {
@@ -126,13 +129,13 @@ func (s *Store) watch() {
 
 func (s *Store) report(err error) {
 	if err == nil {
-		if s.breaker.cause.Swap(nil) != nil {
+		if old := s.breaker.cause.Swap(nil); old != nil {
 			s.logger.Info("Redis is back")
 		}
 		return
 	}
 	cause := explain(err)
-	if s.breaker.cause.Swap(&cause) == nil {
+	if old := s.breaker.cause.Swap(&cause); old == nil {
 		s.logger.Error("Redis is unavailable; serving from memory under degraded_concurrency", zap.String("cause", cause), zap.Error(err))
 	}
 }
@@ -140,7 +143,7 @@ func (s *Store) report(err error) {
 // check catches up with the log, replays this node's purges, and closes the
 // breaker if Redis then takes a write in time.
 func (s *Store) check() error {
-	ctx, cancel := context.WithTimeout(s.ctx, s.patience())
+	ctx, cancel := context.WithTimeout(s.ctx, s.backgroundTimeout())
 	defer cancel()
 	wasOpen := !s.breaker.closed.Load()
 	if cluster, ok := s.client.(*goredis.ClusterClient); ok && wasOpen {
@@ -157,7 +160,7 @@ func (s *Store) check() error {
 	if err := s.catchUp(); err != nil {
 		return err
 	}
-	deadline := s.patience()
+	deadline := s.backgroundTimeout()
 	if wasOpen {
 		deadline = s.options.Timeout
 	}
@@ -168,15 +171,15 @@ func (s *Store) check() error {
 	}
 	s.breaker.failures.Store(0)
 	s.breaker.closed.Store(s.ctx.Err() == nil)
-	return s.replay() // what came while the breaker was still open
+	return s.replay() // purges may have been postponed while the breaker was still open
 }
 
-// checkMasters fails while a master is out that the cluster has not yet given up
-// on. The log's own master may be well meanwhile.
+// checkMasters fails while a master does not answer but the cluster still counts it
+// as online. The heartbeat alone would miss that, as it only reaches the log's master.
 func (s *Store) checkMasters(ctx context.Context, cluster *goredis.ClusterClient) error {
 	var silent atomic.Int32
 	err := cluster.ForEachMaster(ctx, func(ctx context.Context, master *goredis.Client) error {
-		ctx, cancel := context.WithTimeout(ctx, s.patience()/2)
+		ctx, cancel := context.WithTimeout(ctx, s.backgroundTimeout()/2)
 		defer cancel()
 		err := master.Ping(ctx).Err()
 		if err != nil {
@@ -189,10 +192,13 @@ func (s *Store) checkMasters(ctx context.Context, cluster *goredis.ClusterClient
 	}
 	for _, shard := range cluster.ClusterShards(ctx).Val() {
 		for _, node := range shard.Nodes {
-			if node.Role == "master" && node.Health != "online" && silent.Add(-1) == 0 {
-				return nil
+			if node.Role == "master" && node.Health != "online" {
+				silent.Add(-1)
 			}
 		}
+	}
+	if silent.Load() <= 0 {
+		return nil
 	}
 	return err
 }
@@ -200,7 +206,8 @@ func (s *Store) checkMasters(ctx context.Context, cluster *goredis.ClusterClient
 // listen keeps a subscription to the fleet's events.
 func (s *Store) listen() {
 	for s.ctx.Err() == nil {
-		if began := time.Now(); s.subscribe() != nil && time.Since(began) < heartbeat {
+		began := time.Now()
+		if err := s.subscribe(); err != nil && time.Since(began) < heartbeat {
 			select {
 			case <-time.After(heartbeat / 10):
 			case <-s.ctx.Done():
@@ -211,21 +218,22 @@ func (s *Store) listen() {
 
 // subscribe handles events until the subscription breaks or falls silent.
 func (s *Store) subscribe() error {
-	ctx, cancel := context.WithTimeout(s.ctx, s.patience())
+	ctx, cancel := context.WithTimeout(s.ctx, s.backgroundTimeout())
 	subscription := s.client.Subscribe(ctx, s.channel())
 	cancel()
 	defer subscription.Close()
 	defer context.AfterFunc(s.ctx, func() { _ = subscription.Close() })()
 	for pinged := false; ; {
-		ctx, cancel := context.WithTimeout(s.ctx, 2*s.patience())
-		received, err := subscription.ReceiveTimeout(ctx, s.patience())
+		ctx, cancel := context.WithTimeout(s.ctx, 2*s.backgroundTimeout())
+		received, err := subscription.ReceiveTimeout(ctx, s.backgroundTimeout())
 		timeout, _ := errors.AsType[net.Error](err)
 		if silent := timeout != nil && timeout.Timeout(); silent && !pinged {
 			pinged, err = true, subscription.Ping(ctx)
 		} else {
 			pinged = false
 		}
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return err
 		}
 		switch event := received.(type) {
@@ -242,10 +250,12 @@ func (s *Store) handle(event string) {
 	if key, ok := strings.CutPrefix(event, eventWake); ok {
 		s.wakeups.wake(key)
 	} else if url, ok := strings.CutPrefix(event, eventInvalidate); ok {
-		if host, uri, _ := strings.Cut(url, " "); s.memory.Holds(host, uri) {
-			_ = s.Purge(purgeOfURL(host, uri)) // a failure is replayed
+		if host, uri, _ := strings.Cut(url, " "); s.node.Holds(host, uri) {
+			_ = s.Purge(store.PurgeOfURL(host, uri)) // a failure is replayed
 		}
-	} else if event == eventLog && s.catchUp() != nil {
-		s.openBreaker()
+	} else if event == eventLog {
+		if err := s.catchUp(); err != nil {
+			s.openBreaker()
+		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// owner is what a URL's list of keys says about each.
+// owner describes one of the keys that are listed for a URL.
 type owner struct {
 	store.Site
 	Credentialed bool
@@ -30,7 +30,7 @@ func (s *Store) Entries(host, uri string) ([]*store.Entry, error) {
 	var entries []*store.Entry
 	for name, text := range listed {
 		var o owner
-		if !strings.HasPrefix(name, url) || json.Unmarshal([]byte(text), &o) != nil {
+		if err := json.Unmarshal([]byte(text), &o); err != nil || !strings.HasPrefix(name, url) {
 			continue
 		}
 		var variants []any

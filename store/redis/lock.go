@@ -9,42 +9,39 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// Lock implements store.Store with a lease that expires unless its owner's
+// Lock implements store.Fleet with a lease that expires unless its owner's
 // fetch makes progress. Waiters are woken by pub/sub, or by the expiry.
 func (s *Store) Lock(ctx context.Context, claim store.Claim) (store.Lease, *store.Entry, error) {
-	if _, e, _ := s.memory.Lock(ctx, claim); e != nil {
-		return nil, e, nil
-	}
 	l := &lease{
 		store: s,
 		claim: claim,
 		key:   s.keysOf(claim.Key)[1] + ":l" + fieldOf(claim.Variant),
 		token: idText(rand.Uint64()),
 	}
-	r := reading{key: claim.Key, selector: claim.Selector}
+	r := reading{Query: store.Query{Key: claim.Key, Selector: claim.Selector}}
 	if claim.Replaces != nil {
-		r.vary, r.skip = claim.Replaces.Vary, claim.Replaces.ID
+		r.Vary, r.skip = claim.Replaces.Vary, claim.Replaces.ID
 	}
 	wake := s.wakeups.subscribe(l.key)
 	defer s.wakeups.unsubscribe(l.key, wake)
 	for {
 		err := s.read(&r, l)
-		settled := claim.Settles(r.entry, time.Now())
-		if l.held && (err != nil || settled) {
-			go l.release(nil)
+		satisfied := claim.SatisfiedBy(r.entry, time.Now())
+		if l.held && (err != nil || satisfied) {
+			go l.Release(nil)
 		}
 		switch {
 		case err != nil:
 			return nil, nil, store.ErrUnavailable
-		case settled:
+		case satisfied:
 			return nil, r.entry, nil
 		case l.held:
 			l.renewIn(claim.Age / 3)
-			return l.release, nil, nil
+			return l, nil, nil
 		}
 		if r.entry != nil && r.entry.Freshness.Remaining <= 0 {
 			// Each request has to validate such a page for itself.
-			return store.BareLease(s), nil, nil
+			return nil, nil, nil
 		}
 		select {
 		case <-wake:
@@ -55,19 +52,20 @@ func (s *Store) Lock(ctx context.Context, claim store.Claim) (store.Lease, *stor
 	}
 }
 
+// lease is a key's lease in Redis, which this node holds or is waiting for.
 type lease struct {
 	store      *Store
 	claim      store.Claim
 	key, token string
 	held       bool
-	left       time.Duration // of the other owner's lease
+	left       time.Duration // how long another node's lease lasts
 
 	mu       sync.Mutex
 	renewal  *time.Timer
 	released bool
 }
 
-// try runs lockScript and returns the part of its reply that is a read's.
+// try runs lockScript, and returns the rest of its reply in the form of readScript's.
 func (l *lease) try(ctx context.Context, keys []string, args []any) ([]any, error) {
 	reply, err := lockScript.Run(ctx, l.store.client, append(keys[:3:3], l.key), append(args, l.token, milliseconds(l.claim.Age))...).Slice()
 	if err != nil || len(reply) == 0 {
@@ -96,14 +94,19 @@ func (l *lease) renew() {
 	}
 }
 
-func (l *lease) release(e *store.Entry) {
+// Release implements store.Lease.
+func (l *lease) Release(e *store.Entry) {
 	l.mu.Lock()
-	if l.released = true; l.renewal != nil {
+	l.released = true
+	if l.renewal != nil {
 		l.renewal.Stop()
 	}
 	l.mu.Unlock()
-	if e != nil && l.store.memory.Put(e) == nil && l.store.write(e, l) {
-		return
+	if e != nil {
+		sent, _ := l.store.write(l.store.ctx, e, l) // the breaker has been told of a failure
+		if sent {
+			return
+		}
 	}
 	// If this fails, the lease expires.
 	_ = l.store.call(0, func(ctx context.Context) error {
@@ -136,7 +139,8 @@ func (w *wakeups) subscribe(key string) chan struct{} {
 func (w *wakeups) unsubscribe(key string, wake chan struct{}) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if delete(w.waiters[key], wake); len(w.waiters[key]) == 0 {
+	delete(w.waiters[key], wake)
+	if len(w.waiters[key]) == 0 {
 		delete(w.waiters, key)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/store/purgelog"
 )
 
 const (
@@ -40,47 +41,47 @@ func newEpoch() uint64 { return 1 + rand.Uint64N(1<<52) }
 func newNonce() string { return idText(rand.Uint64()) }
 
 // mirror is this node's copy of the fleet's log. Entries in Redis are compared
-// with it. Each record also goes to the memory tier's own log.
+// with it. Each record also goes to the node's own log.
 type mirror struct {
 	epoch   uint64
 	earlier []uint64 // epochs that the node has left behind
-	log     *store.Log
+	log     *purgelog.Log
 	nonce   any // of the last record; only catchUp touches it
 }
 
-func newMirror(head logID) *mirror { return &mirror{epoch: head.epoch, log: store.NewLog(head.seq)} }
+func newMirror(head logID) *mirror { return &mirror{epoch: head.epoch, log: purgelog.New(head.seq)} }
 
 func (m *mirror) head() logID { return logID{m.epoch, m.log.Head()} }
 
-// Position implements store.Store.
-func (s *Store) Position() store.Position {
-	s.Available() // waits for the first contact
-	p, head := s.memory.Position(), s.mirror.Load().head()
-	p.Epoch, p.Seq = head.epoch, head.seq
-	return p
+// Head implements store.Fleet.
+func (s *Store) Head() (epoch, seq uint64) {
+	head := s.mirror.Load().head()
+	return head.epoch, head.seq
 }
 
-// escapedPurges reports whether an entry from Redis may be used, and expires it
-// if a soft purge matches. One from another log's time is unusable.
-func (s *Store) escapedPurges(e *store.Entry) bool {
-	if e.Kind == store.Marker {
-		return true
+// checkPurges reports whether an entry from Redis may have been purged, and expires
+// it if a soft purge matches. An entry counts as purged if it comes from another
+// epoch of the log, or while this node has purges that Redis has yet to hear.
+func (s *Store) checkPurges(e *store.Entry) (purged bool) {
+	if e.Kind == store.HitForMiss {
+		return false
 	}
 	m := s.mirror.Load()
-	if e.Position.Epoch == m.epoch && e.Position.Seq > m.log.Head() && s.catchUpWithin(s.options.Timeout) == nil {
+	if e.Position.Epoch == m.epoch && e.Position.Seq > m.log.Head() {
+		_ = s.catchUpWithin(s.options.Timeout) // if it fails, the entry stays ahead of the log
 		m = s.mirror.Load()
 	}
 	if s.backlog.size() > 0 || e.Position.Epoch != m.epoch || e.Position.Seq > m.log.Head() {
-		return false
+		return true
 	}
 	purged, softAt := m.log.Since(e.Position.Seq, &e.Key, e.Tags)
 	if !softAt.IsZero() {
 		e.Expire(softAt)
 	}
-	return !purged
+	return purged
 }
 
-func (s *Store) catchUp() error { return s.catchUpWithin(s.patience()) }
+func (s *Store) catchUp() error { return s.catchUpWithin(s.backgroundTimeout()) }
 
 // catchUpWithin applies the records that this node has not seen. Each call to
 // Redis, and the wait for another catch-up, gets the given time.
@@ -94,7 +95,8 @@ func (s *Store) catchUpWithin(timeout time.Duration) error {
 	for {
 		ctx, cancel := context.WithTimeout(s.ctx, timeout)
 		done, err := s.readLog(ctx)
-		if cancel(); done || err != nil {
+		cancel()
+		if done || err != nil {
 			return err
 		}
 	}
@@ -117,7 +119,7 @@ func (s *Store) readLog(ctx context.Context) (done bool, err error) {
 	return len(batch) < readBatch, nil
 }
 
-// startOver replaces a mirror that the log no longer continues.
+// startOver makes a new mirror, because the log no longer has the old one's last record.
 func (s *Store) startOver(ctx context.Context, old *mirror) error {
 	keys := s.logKeys()[:1]
 	if err := headScript.Run(ctx, s.client, keys, newEpoch(), newNonce()).Err(); err != nil {
@@ -137,29 +139,32 @@ func (s *Store) startOver(ctx context.Context, old *mirror) error {
 		return discardScript.Run(ctx, s.client, keys, first.epoch).Err()
 	}
 	m := newMirror(logID{first.epoch, first.seq - 1})
-	if m.earlier = old.earlier; first.epoch != old.epoch {
+	m.earlier = old.earlier
+	if first.epoch != old.epoch {
 		m.earlier = append(slices.Clone(old.earlier[max(0, len(old.earlier)-maxEpochs):]), old.epoch)
 	}
 	s.mirror.Store(m)
 	if first.seq > 1 {
 		// Records were trimmed unseen, and could have purged anything.
-		_ = s.memory.Purge([]store.Purge{{Match: store.MatchAll}})
+		_ = s.node.Purge([]store.Purge{{Match: store.MatchAll}})
 	}
 	s.apply(m, oldest[0])
 	return nil
 }
 
-// apply updates the mirror before the memory tier. A load from Redis takes its
-// local position first, so it meets each purge in one log or the other.
+// apply updates the mirror before the node's own log. A read takes its local
+// position before it looks at the mirror, so it meets each purge in at least one.
 func (s *Store) apply(m *mirror, message goredis.XMessage) {
 	var r record
-	if text, has := message.Values["record"].(string); has && json.Unmarshal([]byte(text), &r) != nil {
-		r = record{Purges: []store.Purge{{Match: store.MatchAll}}} // it could have been anything
+	if text, has := message.Values["record"].(string); has {
+		if err := json.Unmarshal([]byte(text), &r); err != nil {
+			r = record{Purges: []store.Purge{{Match: store.MatchAll}}} // it could have purged anything
+		}
 	}
-	m.log.Append(r.Purges)
+	_ = m.log.Append(r.Purges) // a mirror has no journal that could fail
 	m.nonce = message.Values["nonce"]
 	if len(r.Purges) > 0 {
-		_ = s.memory.Purge(r.Purges)
+		_ = s.node.Purge(r.Purges)
 	}
 	if r.IDs != nil {
 		s.onIDs(*r.IDs)
@@ -174,7 +179,8 @@ func (s *Store) appendRecords(records []record, timeout time.Duration) error {
 		text, _ := json.Marshal(r) // only strings and booleans
 		ctx, cancel := context.WithTimeout(s.ctx, timeout)
 		reply, err := appendScript.Run(ctx, s.client, s.logKeys()[:1], newEpoch(), newNonce(), text, maxRecords, s.channel(), eventLog).Text()
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return err
 		}
 		id, err := parseLogID(reply)

@@ -17,7 +17,7 @@ type IDs struct {
 	URLs []string `json:"urls,omitempty"`
 }
 
-// Purge implements store.Store. It is tried even while the breaker is open: a
+// Purge implements store.Fleet. It is tried even while the breaker is open: a
 // Redis that is only full still carries purges.
 func (s *Store) Purge(purges []store.Purge) error {
 	var records []record
@@ -26,7 +26,7 @@ func (s *Store) Purge(purges []store.Purge) error {
 	}
 	err := s.publish(records)
 	if err != nil {
-		_ = s.memory.Purge(purges)
+		_ = s.node.Purge(purges)
 	}
 	return err
 }
@@ -45,18 +45,17 @@ func (s *Store) Announce(ids IDs) error {
 
 // publish sends records to the fleet now or, failing that, when Redis returns.
 func (s *Store) publish(records []record) error {
-	if len(records) == 0 || s.appendRecords(records, s.options.Timeout) == nil {
+	if len(records) == 0 {
+		return nil
+	}
+	if err := s.appendRecords(records, s.options.Timeout); err == nil {
 		return nil
 	}
 	s.postpone(records, nil)
 	return store.ErrUnavailable
 }
 
-func purgeOfURL(host, uri string) []store.Purge {
-	return []store.Purge{{Match: store.MatchURI, Host: host, Value: uri}}
-}
-
-// Invalidate implements store.Store.
+// Invalidate implements store.Fleet.
 func (s *Store) Invalidate(host, uri string) {
 	var known bool
 	err := s.call(0, func(ctx context.Context) (err error) {
@@ -64,22 +63,26 @@ func (s *Store) Invalidate(host, uri string) {
 		return err
 	})
 	switch {
-	case err != nil && s.memory.Holds(host, uri):
-		s.postpone([]record{{Purges: purgeOfURL(host, uri)}}, nil)
-		s.memory.Invalidate(host, uri)
+	case err != nil && s.node.Holds(host, uri):
+		s.postpone([]record{{Purges: store.PurgeOfURL(host, uri)}}, nil)
+		_ = s.node.Purge(store.PurgeOfURL(host, uri)) // it takes effect in any case
 	case err != nil:
 		s.postpone(nil, []target{{host, uri}})
 	case known:
-		_ = s.Purge(purgeOfURL(host, uri)) // a failure is replayed
+		_ = s.Purge(store.PurgeOfURL(host, uri)) // a failure is replayed
 	}
 }
 
+// InvalidateLater implements store.Fleet.
+func (s *Store) InvalidateLater(host, uri string) { s.postpone(nil, []target{{host, uri}}) }
+
+// target is a URL to invalidate.
 type target struct{ host, uri string }
 
 // forget makes Redis's entries for a URL unusable, and reports whether Redis or
-// this node knew the URL, so that it is worth a record.
+// this node knew the URL. Only then is it worth a record in the log.
 func (s *Store) forget(ctx context.Context, t target) (bool, error) {
-	held, hint := s.memory.Holds(t.host, t.uri), ""
+	held, hint := s.node.Holds(t.host, t.uri), ""
 	if !held {
 		hint = eventInvalidate + t.host + " " + t.uri
 	}

@@ -16,18 +16,41 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 	"github.com/breakwater-cache/breakwater/store"
-	"github.com/breakwater-cache/breakwater/store/memory"
 	"github.com/breakwater-cache/breakwater/store/storetest"
+	"github.com/breakwater-cache/breakwater/store/tiered"
 )
 
-// node opens a store and waits until it uses Redis.
-func node(t testing.TB, url, prefix string) *Store {
+// member is one node of a fleet.
+type member struct {
+	*tiered.Cache
+	redis *Store
+}
+
+func (m *member) Health() Health { return m.redis.Health() }
+
+// node opens a cache and waits until it uses Redis.
+func node(t testing.TB, url, prefix string) *member {
 	t.Helper()
-	s, err := Open(Options{URL: url, Prefix: prefix, Timeout: time.Second}, memory.New(1e8), zap.NewNop(), func(IDs) {})
+	s, err := Open(Options{URL: url, Prefix: prefix, Timeout: time.Second}, zap.NewNop(), func(IDs) {})
 	require.NoError(t, err)
-	t.Cleanup(s.Close)
-	servers.Until(t, "Redis is up", s.Available)
-	return s
+	m := &member{tiered.New(tiered.Options{MaxSize: 1e8, Tiers: []store.Tier{s}, Fleet: s}), s}
+	t.Cleanup(m.Close)
+	servers.Until(t, "Redis is up", m.Available)
+	return m
+}
+
+// lock begins a fetch of "/". It returns a function that commits the fetch and
+// waits until Redis has heard.
+func (m *member) lock(ctx context.Context, claim store.Claim) (commit func(*store.Entry), found *store.Entry, err error) {
+	ticket := m.Begin(storetest.Key("/"))
+	found, err = ticket.Lock(ctx, claim)
+	if found != nil || err != nil {
+		ticket.Abort()
+	}
+	return func(e *store.Entry) {
+		ticket.Commit(e, nil)
+		m.Flush(ctx)
+	}, found, err
 }
 
 func TestContract(t *testing.T) {
@@ -56,44 +79,45 @@ func TestContract(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			url := start(t)
-			storetest.Run(t, func(t *testing.T) (store.Store, func() store.Store) {
+			storetest.Run(t, func(t *testing.T) (storetest.Cache, func() storetest.Cache) {
 				prefix := fmt.Sprint("t", rand.Uint32())
-				return node(t, url, prefix), func() store.Store { return node(t, url, prefix) }
+				return node(t, url, prefix), func() storetest.Cache { return node(t, url, prefix) }
 			})
 		})
 	}
 }
 
 // fleet is a Redis and two nodes.
-func fleet(t *testing.T) (r *servers.Redis, a, b *Store) {
+func fleet(t *testing.T) (r *servers.Redis, a, b *member) {
 	r = servers.StartRedis(t)
 	return r, node(t, r.URL(), "t:"), node(t, r.URL(), "t:")
 }
 
-func put(t *testing.T, s *Store, uri, body string, edits ...func(*store.Meta)) {
+func put(t *testing.T, s *member, uri, body string, edits ...func(*store.Meta)) {
 	t.Helper()
 	require.NoError(t, s.Put(storetest.Page(s, uri, body, edits...)))
+	s.Flush(t.Context())
 }
 
-func awaitGone(t *testing.T, s *Store, uri string) {
+func awaitGone(t *testing.T, s *member, uri string) {
 	t.Helper()
 	servers.Until(t, uri+" is gone", func() bool { return storetest.Read(t, s, uri, "") == "" })
 }
 
 func claim(age time.Duration, idle func() time.Duration) store.Claim {
-	return store.Claim{Key: storetest.Key("/"), Selector: storetest.Selecting(""), Age: age, Idle: idle}
+	return store.Claim{Timeout: time.Minute, Selector: storetest.Selecting(""), Age: age, Idle: idle}
 }
 
 func progressing() time.Duration { return 0 }
 
 func TestWaiterIsWokenWithTheEntry(t *testing.T) {
-	for want, edit := range map[store.Kind]func(*store.Meta){store.Page: func(*store.Meta) {}, store.Marker: storetest.Marker} {
+	for want, edit := range map[store.Kind]func(*store.Meta){store.Page: func(*store.Meta) {}, store.HitForMiss: storetest.HitForMiss} {
 		_, a, b := fleet(t)
-		release, _, err := a.Lock(t.Context(), claim(time.Hour, progressing))
+		release, _, err := a.lock(t.Context(), claim(time.Hour, progressing))
 		require.NoError(t, err)
 		woken := make(chan *store.Entry)
 		go func() {
-			_, e, _ := b.Lock(t.Context(), claim(time.Hour, progressing))
+			_, e, _ := b.lock(t.Context(), claim(time.Hour, progressing))
 			woken <- e
 		}()
 		servers.Until(t, "b has asked", func() bool { return b.Health().Calls > 0 })
@@ -105,7 +129,7 @@ func TestWaiterIsWokenWithTheEntry(t *testing.T) {
 
 func TestLeaseIsReleasedWhenRedisHasNoRoomForTheEntry(t *testing.T) {
 	r, a, _ := fleet(t)
-	release, _, err := a.Lock(t.Context(), claim(time.Hour, progressing))
+	release, _, err := a.lock(t.Context(), claim(time.Hour, progressing))
 	require.NoError(t, err)
 	require.True(t, r.Says("OK", "CONFIG", "SET", "maxmemory", "1"))
 	release(storetest.Page(a, "/", "page"))
@@ -116,18 +140,50 @@ func TestLeaseIsReleasedWhenRedisHasNoRoomForTheEntry(t *testing.T) {
 func TestLeaseLastsWhileItsFetchProgresses(t *testing.T) {
 	r, a, b := fleet(t)
 	var idle atomic.Int64
-	late, _, err := a.Lock(t.Context(), claim(600*time.Millisecond, func() time.Duration { return time.Duration(idle.Load()) }))
+	late, _, err := a.lock(t.Context(), claim(600*time.Millisecond, func() time.Duration { return time.Duration(idle.Load()) }))
 	require.NoError(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), 1300*time.Millisecond)
 	defer cancel()
-	_, _, err = b.Lock(ctx, claim(time.Hour, progressing))
+	_, _, err = b.lock(ctx, claim(time.Hour, progressing))
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 
 	idle.Store(int64(time.Hour))
-	_, _, err = b.Lock(t.Context(), claim(time.Hour, progressing))
+	_, _, err = b.lock(t.Context(), claim(time.Hour, progressing))
 	require.NoError(t, err)
 	late(storetest.Page(a, "/", "page"))
 	assert.True(t, r.Says(":l", "KEYS", "*"), "only its owner releases a lease")
+}
+
+func TestEndingATicketStopsItsWaitForTheLease(t *testing.T) {
+	_, a, b := fleet(t)
+	_, _, err := a.lock(t.Context(), claim(time.Hour, progressing))
+	require.NoError(t, err)
+	ticket, stopped := b.Begin(storetest.Key("/")), make(chan error)
+	go func() {
+		_, err := ticket.Lock(t.Context(), claim(time.Hour, progressing))
+		stopped <- err
+	}()
+	servers.Until(t, "b has asked", func() bool { return b.Health().Calls > 0 })
+	ticket.Abort()
+	require.ErrorIs(t, <-stopped, context.Canceled)
+
+	impatient := claim(time.Hour, progressing)
+	impatient.Timeout = time.Millisecond
+	_, _, err = b.lock(t.Context(), impatient)
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+func TestBodyFromRedisNeedsRoom(t *testing.T) {
+	_, a, b := fleet(t)
+	large := make([]byte, 1<<20)
+	rand.NewChaCha8([32]byte{}).Read(large)
+	put(t, a, "/large", string(large))
+	put(t, a, "/packed", strings.Repeat("x", 1<<20))
+	require.True(t, b.Account().Borrow(5e7))
+	assert.Zero(t, len(storetest.Read(t, b, "/large", "")+storetest.Read(t, b, "/packed", "")))
+	b.Account().Return(5e7)
+	assert.Equal(t, 2<<20, len(storetest.Read(t, b, "/large", "")+storetest.Read(t, b, "/packed", "")))
+	assert.Zero(t, b.Account().Outside())
 }
 
 func TestRoundTrips(t *testing.T) {
@@ -160,7 +216,7 @@ func TestEveryKeyExpiresAndNothingSweeps(t *testing.T) {
 	keys, _ := r.Do("KEYS", "*").StringSlice()
 	for _, key := range keys {
 		ttl, _ := r.Do("PTTL", key).Int()
-		size, _ := a.client.MemoryUsage(t.Context(), key).Result()
+		size, _ := a.redis.client.MemoryUsage(t.Context(), key).Result()
 		assert.NotEqual(t, -1, ttl, key)
 		assert.Less(t, size, int64(5000), "bodies are compressed")
 	}
@@ -217,25 +273,25 @@ func TestEvictingAnyKeyBringsNothingBack(t *testing.T) {
 func TestInvalidationReachesWhatOnlyAnotherNodeHolds(t *testing.T) {
 	r, a, b := fleet(t)
 	put(t, a, "/", "old")
-	r.Do("DEL", a.urlKey("example.com", "/")) // evicted
-	servers.Until(t, "both listen", func() bool { return r.Says(" 2]", "PUBSUB", "NUMSUB", a.channel()) })
+	r.Do("DEL", a.redis.urlKey("example.com", "/")) // evicted
+	servers.Until(t, "both listen", func() bool { return r.Says(" 2]", "PUBSUB", "NUMSUB", a.redis.channel()) })
 	b.Invalidate("example.com", "/")
 	awaitGone(t, a, "/")
 
-	before := b.Position()
+	before := storetest.Position(b)
 	b.Invalidate("example.com", "/never-stored")
-	assert.Equal(t, before.Epoch, b.Position().Epoch)
-	length, _ := r.Do("XLEN", a.logKeys()[0]).Int()
+	assert.Equal(t, before.Epoch, storetest.Position(b).Epoch)
+	length, _ := r.Do("XLEN", a.redis.logKeys()[0]).Int()
 	assert.Equal(t, 2, length, "the log's first record, and the one purge")
 }
 
 func TestLosingTheLogIsNoAvalanche(t *testing.T) {
 	r, a, b := fleet(t)
 	put(t, a, "/", "page")
-	epoch := a.Position().Epoch
-	r.Do("DEL", a.logKeys()[0])
+	epoch := storetest.Position(a).Epoch
+	r.Do("DEL", a.redis.logKeys()[0])
 	require.NoError(t, b.Purge([]store.Purge{{Match: store.MatchTag, Value: "other"}}))
-	servers.Until(t, "a has the new log", func() bool { return a.Position().Epoch != epoch })
+	servers.Until(t, "a has the new log", func() bool { return storetest.Position(a).Epoch != epoch })
 	assert.Equal(t, "page", storetest.Read(t, a, "/", ""), "memory keeps its entries")
 	assert.Empty(t, storetest.Read(t, b, "/", ""), "those in Redis cannot be cleared")
 }
@@ -243,17 +299,17 @@ func TestLosingTheLogIsNoAvalanche(t *testing.T) {
 func TestLogThatLostItsTailIsDiscarded(t *testing.T) {
 	r, a, _ := fleet(t)
 	put(t, a, "/", "old")
-	key := a.logKeys()[0]
+	key := a.redis.logKeys()[0]
 	snapshot := r.Do("DUMP", key).Val()
 	require.NoError(t, a.Purge(everything))
-	epoch := a.Position().Epoch
+	epoch := storetest.Position(a).Epoch
 	r.Do("RESTORE", key, 0, snapshot, "REPLACE") // as a failover to a replica that lagged
-	servers.Until(t, "there is a new log", func() bool { return a.Position().Epoch != epoch })
+	servers.Until(t, "there is a new log", func() bool { return storetest.Position(a).Epoch != epoch })
 	assert.Empty(t, storetest.Read(t, node(t, r.URL(), "t:"), "/", ""))
 }
 
 // cutOff keeps a node from Redis until the returned function is called.
-func cutOff(t *testing.T, r *servers.Redis) (s *Store, restore func()) {
+func cutOff(t *testing.T, r *servers.Redis) (s *member, restore func()) {
 	r.Do("ACL", "SETUSER", "cut", "on", ">p", "~*", "&*", "+@all")
 	s = node(t, "redis://cut:p@"+r.Address(), "t:")
 	put(t, s, "/mine", "page")
@@ -282,7 +338,7 @@ func TestGapLongerThanTheLogPurgesEverything(t *testing.T) {
 	cut, restore := cutOff(t, r)
 	a.Invalidate("example.com", "/mine")
 	require.NoError(t, a.Purge([]store.Purge{{Match: store.MatchTag, Value: "other"}}))
-	r.Do("XTRIM", a.logKeys()[0], "MAXLEN", 1)
+	r.Do("XTRIM", a.redis.logKeys()[0], "MAXLEN", 1)
 	restore()
 	assert.Empty(t, storetest.Read(t, cut, "/mine", ""))
 }
@@ -291,7 +347,7 @@ func TestPurgesDuringAnOutageAreReplayed(t *testing.T) {
 	r, a, _ := fleet(t)
 	put(t, a, "/a", "page")
 	cut, restore := cutOff(t, r)
-	require.ErrorIs(t, cut.Purge(purgeOfURL("example.com", "/mine")), store.ErrUnavailable)
+	require.ErrorIs(t, cut.Purge(store.PurgeOfURL("example.com", "/mine")), store.ErrUnavailable)
 	cut.Invalidate("example.com", "/a")
 	assert.Empty(t, storetest.Read(t, cut, "/mine", ""))
 	assert.Equal(t, 2, cut.Health().PendingPurges)
@@ -316,7 +372,7 @@ func TestNodesClocksNeedNotAgree(t *testing.T) {
 	a, b := node(t, "redis://"+server.Addr(), "t:"), node(t, "redis://"+server.Addr(), "t:")
 	put(t, a, "/", "page")
 	put(t, a, "/purged", "page")
-	require.NoError(t, b.Purge(purgeOfURL("example.com", "/purged")))
+	require.NoError(t, b.Purge(store.PurgeOfURL("example.com", "/purged")))
 	e, _ := b.Get(t.Context(), storetest.Key("/"), storetest.Selecting(""))
 	require.NotNil(t, e)
 	assert.InDelta(t, time.Hour, e.Remaining(time.Now()), float64(time.Minute))
@@ -329,10 +385,10 @@ func TestOldSnapshotBringsNothingBack(t *testing.T) {
 	r.Do("SAVE")
 	require.NoError(t, a.Purge(everything))
 	for range 2 { // as in a crash loop
-		epoch := a.Position().Epoch
+		epoch := storetest.Position(a).Epoch
 		r.Kill()
 		r.Start()
-		servers.Until(t, "there is a new log", func() bool { return a.Position().Epoch != epoch && a.Available() })
+		servers.Until(t, "there is a new log", func() bool { return storetest.Position(a).Epoch != epoch && a.Available() })
 		assert.Empty(t, storetest.Read(t, a, "/", ""))
 	}
 }
@@ -340,7 +396,7 @@ func TestOldSnapshotBringsNothingBack(t *testing.T) {
 func TestNewSettingsInheritTheBacklog(t *testing.T) {
 	r := servers.StartRedis(t)
 	old, _ := cutOff(t, r)
-	require.Error(t, old.Purge(purgeOfURL("example.com", "/mine")))
+	require.Error(t, old.Purge(store.PurgeOfURL("example.com", "/mine")))
 	e, _ := old.Get(t.Context(), storetest.Key("/other"), storetest.Selecting(""))
 	old.Delete(e) // unpublished during the outage
 	heir := node(t, r.URL(), "t:")

@@ -22,7 +22,7 @@ func (s *Store) urlKey(host, uri string) string {
 }
 
 // keysOf returns the keys that the entry scripts take: the URL's, the hash of
-// variants, and the marker.
+// variants, and the hit-for-miss entry.
 func (s *Store) keysOf(key *store.Key) []string {
 	url := s.urlKey(key.Host, key.URI)
 	variants := url + digest(key.ID)
@@ -59,7 +59,7 @@ local function claimURL(generation)
 end
 `
 
-// luaRead finds a variant, or else the marker. ARGV: the Vary fields guessed,
+// luaRead finds a variant, or else the hit-for-miss entry. ARGV: the Vary fields guessed,
 // their variant, the variant for no Vary, an id not to send, the most bytes to
 // send. It returns the true Vary fields and, if it finds something: which key
 // has it, the variant, microseconds since it began and arrived, and the value
@@ -105,10 +105,12 @@ table.insert(reply, 1, left)
 return reply
 `)
 
-// putScript stores a variant unless a newer one is there. ARGV: the variant, its
+// putScript stores a variant unless a newer one is there. If the key has the most
+// variants already, a stale one or else the oldest makes room. ARGV: the variant, its
 // Vary fields, the value, its id, microseconds since it began and arrived and
-// until it expires and drops, the most variants, 1 for a marker, its owner.
-// With a lease in KEYS[4], it then releases that by three more.
+// until it expires and drops, the most variants, 1 for hit-for-miss, its owner.
+// With a lease in KEYS[4], it then releases that, using three more arguments: the
+// token, the channel and the message.
 var putScript = goredis.NewScript(luaCommon + luaRelease + `
 local variant, key = ARGV[1], KEYS[2]
 local began, drops = now - ARGV[5], now + ARGV[8]
@@ -134,19 +136,17 @@ local function put()
 	local old = times(key, variant)
 	if old and old.began > began and old.began <= now then return 0 end
 	if not old then
-		local count, stale = 0, nil
+		local count, victim, rank = 0, nil, math.huge
 		for _, field in ipairs(redis.call('HKEYS', key)) do
 			if string.sub(field, 1, 1) == 't' then
 				local other = string.sub(field, 2)
 				local t = times(key, other)
 				count = count + 1
-				if not t or t.expires <= now then stale = other end
+				local since = (t and t.expires > now) and t.received or 0
+				if since < rank then victim, rank = other, since end
 			end
 		end
-		if count >= tonumber(ARGV[9]) then
-			if not stale then return 0 end
-			redis.call('HDEL', key, 't' .. stale, 'v' .. stale)
-		end
+		if count >= tonumber(ARGV[9]) then redis.call('HDEL', key, 't' .. victim, 'v' .. victim) end
 	end
 	redis.call('HSET', key, 'generation', redis.call('HGET', KEYS[1], 'generation'), 'vary', ARGV[2])
 	if redis.call('HLEN', KEYS[1]) <= tonumber(ARGV[9]) then redis.call('HSET', KEYS[1], key, ARGV[11]) end
@@ -161,7 +161,7 @@ return stored
 `)
 
 // deleteScript removes a variant unless a newer one has replaced it. ARGV: the
-// variant, its id, microseconds since it began, 1 for a marker.
+// variant, its id, microseconds since it began, 1 for hit-for-miss.
 var deleteScript = goredis.NewScript(luaCommon + `
 local key = ARGV[4] == '1' and KEYS[3] or KEYS[2]
 local t = times(key, ARGV[1])

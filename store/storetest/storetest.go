@@ -2,6 +2,7 @@
 package storetest
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -18,9 +19,32 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
+// Cache is a whole store, such as a tiered.Cache.
+type Cache interface {
+	Reader
+	Begin(*store.Key) store.Ticket
+	Put(*store.Entry) error
+	Delete(*store.Entry)
+	Purge([]store.Purge) error
+	Invalidate(host, uri string)
+	Flush(context.Context)
+}
+
+// Reader is the part of a Cache that Read needs.
+type Reader interface {
+	Get(context.Context, *store.Key, store.Selector) (*store.Entry, string)
+}
+
+// Position is the position of a fetch that begins now.
+func Position(c Cache) store.Position {
+	ticket := c.Begin(Key("/position"))
+	defer ticket.Abort()
+	return ticket.Position()
+}
+
 // Open returns an empty store, and a function that returns a store that should
 // have the same entries: the store itself, or a new node of its fleet.
-type Open func(t *testing.T) (s store.Store, reader func() store.Store)
+type Open func(t *testing.T) (s Cache, reader func() Cache)
 
 var site = &store.Site{ID: "example.com:443", Name: "blog", Secure: true}
 
@@ -41,11 +65,16 @@ func Selecting(value string) store.Selector {
 }
 
 // Page is an entry whose fetch from s begins now. It is fresh for an hour.
-func Page(s store.Store, uri, body string, edits ...func(*store.Meta)) *store.Entry {
+func Page(s Cache, uri, body string, edits ...func(*store.Meta)) *store.Entry {
+	return PageAt(Position(s), uri, body, edits...)
+}
+
+// PageAt is Page for a fetch that began at a position in the purge logs.
+func PageAt(position store.Position, uri, body string, edits ...func(*store.Meta)) *store.Entry {
 	now := time.Now()
 	m := store.Meta{
 		Key: *Key(uri), Status: http.StatusOK, Header: store.Header("").With("Content-Type", "text/plain"), Length: int64(len(body)),
-		Began: now, Received: now, Position: s.Position(), Keep: time.Hour, Inactive: time.Hour,
+		Began: now, Received: now, Position: position, Keep: time.Hour, Inactive: time.Hour,
 		Freshness: rules.Freshness{Remaining: time.Hour, Source: rules.TTL},
 	}
 	for _, edit := range edits {
@@ -62,21 +91,21 @@ func Varied(fields, value string) func(*store.Meta) {
 // Tagged gives a page tags.
 func Tagged(tags string) func(*store.Meta) { return func(m *store.Meta) { m.Tags = tags } }
 
-// Marker makes a page a marker.
-func Marker(m *store.Meta) { m.Kind, m.Reason = store.Marker, outcome.Private }
+// HitForMiss makes a page a hit-for-miss entry.
+func HitForMiss(m *store.Meta) { m.Kind, m.Reason = store.HitForMiss, outcome.Private }
 
 func negative(m *store.Meta) { m.Kind, m.Status = store.Negative, http.StatusNotFound }
 
-// Read describes what a store has: a body, "marker", or "" for nothing.
-func Read(t testing.TB, s store.Store, uri, value string) string {
+// Read describes what a store has: a body, "hit-for-miss", or "" for nothing.
+func Read(t testing.TB, s Reader, uri, value string) string {
 	t.Helper()
 	e, _ := s.Get(t.Context(), Key(uri), Selecting(value))
 	if e == nil {
 		return ""
-	} else if e.Kind == store.Marker {
-		return "marker"
+	} else if e.Kind == store.HitForMiss {
+		return "hit-for-miss"
 	}
-	body, err := e.Recode(coding.Identity, false)
+	body, err := e.Recode(t.Context(), coding.Identity, false)
 	require.NoError(t, err)
 	if e.Remaining(time.Now()) <= 0 {
 		return "stale " + string(body)
@@ -87,21 +116,22 @@ func Read(t testing.TB, s store.Store, uri, value string) string {
 // contract is one case's store.
 type contract struct {
 	*testing.T
-	store.Store
-	reader func() store.Store
+	Cache
+	reader func() Cache
 }
 
 func (c contract) put(uri, body string, edits ...func(*store.Meta)) *store.Entry {
 	c.Helper()
 	e := Page(c, uri, body, edits...)
 	require.NoError(c, c.Put(e))
+	c.Flush(c.Context())
 	return e
 }
 
 // has checks pairs of a URI, perhaps with " value" after it, and what Read gives.
 func (c contract) has(pairs ...string) {
 	c.Helper()
-	for _, s := range []store.Store{c.Store, c.reader()} {
+	for _, s := range []Cache{c.Cache, c.reader()} {
 		for i := 0; i < len(pairs); i += 2 {
 			uri, value, _ := strings.Cut(pairs[i], " ")
 			assert.Equal(c, pairs[i+1], Read(c, s, uri, value), pairs[i])
@@ -133,6 +163,7 @@ func keepsWhole(c contract) {
 	assert.Equal(c, want.Meta, meta)
 	assert.Equal(c, body, Read(c, c.reader(), want.Key.URI, ""))
 	c.Delete(want)
+	c.Flush(c.Context())
 	assert.Empty(c, Read(c, c.reader(), want.Key.URI, ""))
 }
 
@@ -140,8 +171,11 @@ func variants(c contract) {
 	for i := range store.MaxVariants {
 		c.put("/", fmt.Sprint("for ", i), Varied("A", fmt.Sprint(i)))
 	}
-	require.ErrorIs(c, c.Put(Page(c, "/", "too many", Varied("A", "more"))), store.ErrVariants)
-	c.has("/ 0", "for 0", "/ 31", "for 31", "/ more", "")
+	c.put("/", "one more", Varied("A", "32"))
+	c.has("/ 0", "", "/ 1", "for 1", "/ 31", "for 31", "/ 32", "one more", "/ more", "")
+	c.put("/", "stale", Varied("A", "20"), func(m *store.Meta) { m.Freshness.Remaining = 0 })
+	c.put("/", "another", Varied("A", "33"))
+	c.has("/ 20", "", "/ 1", "for 1", "/ 33", "another")
 	_, vary := c.reader().Get(c.Context(), Key("/"), Selecting("more"))
 	assert.Equal(c, "A", vary)
 	c.put("/", "by B", Varied("B", "1"))
@@ -155,19 +189,20 @@ func newerWins(c contract) {
 	require.ErrorIs(c, c.Put(older), store.ErrSuperseded)
 	_ = other.Put(older) // another node's memory may take it, but not the fleet
 	other.Delete(older)
+	other.Flush(c.Context())
 	c.has("/", "newer")
 }
 
 func kinds(c contract) {
-	c.put("/", "", Marker)
-	c.has("/", "marker")
+	c.put("/", "", HitForMiss)
+	c.has("/", "hit-for-miss")
 	c.put("/", "page")
 	c.has("/", "page")
 	c.put("/", "gone", negative)
 	c.has("/", "gone")
 	c.put("/", "for a", Varied("A", "a"))
-	c.put("/", "", Marker)
-	c.has("/ a", "for a", "/ b", "marker")
+	c.put("/", "", HitForMiss)
+	c.has("/ a", "for a", "/ b", "hit-for-miss")
 }
 
 func retention(c contract) {
@@ -215,19 +250,26 @@ func underWay(c contract) {
 }
 
 func lock(c contract) {
-	claim := store.Claim{Key: Key("/"), Selector: Selecting(""), Age: time.Minute, Idle: func() time.Duration { return 0 }}
-	release, found, err := c.Lock(c.Context(), claim)
-	require.NoError(c, err)
+	claim := store.Claim{Selector: Selecting(""), Age: time.Minute, Timeout: time.Minute, Idle: func() time.Duration { return 0 }}
+	lock := func(s Cache) (store.Ticket, *store.Entry) {
+		ticket := s.Begin(Key("/"))
+		c.Cleanup(ticket.Abort)
+		found, err := ticket.Lock(c.Context(), claim)
+		require.NoError(c, err)
+		return ticket, found
+	}
+	ticket, found := lock(c)
 	require.Nil(c, found)
-	e := Page(c, "/", "fetched")
-	release(e)
+	e := PageAt(ticket.Position(), "/", "fetched")
+	require.NoError(c, ticket.Commit(e, nil))
+	require.NoError(c, ticket.Commit(nil, e), "only the first call counts")
 
-	_, found, err = c.reader().Lock(c.Context(), claim)
-	require.NoError(c, err)
+	_, found = lock(c.reader())
 	require.NotNil(c, found, "the lock looks again")
 	claim.Replaces = e
-	release, found, err = c.Lock(c.Context(), claim)
-	require.NoError(c, err)
+	ticket, found = lock(c)
 	require.Nil(c, found, "an entry is not its own refresh")
-	release(nil)
+	ticket.Abort()
+	_, found = lock(c.reader())
+	require.Nil(c, found, "the lease is free again")
 }

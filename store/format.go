@@ -1,15 +1,14 @@
-package redis
+package store
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
-	"time"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
-	"github.com/breakwater-cache/breakwater/store"
 )
 
 // The format is described in docs/redis-format.md.
@@ -24,7 +23,8 @@ const (
 	flagHandlerError
 	flagMustRevalidate
 	flagSharedMaxAge
-	flagPacked // compressed only for Redis: no client is sent it that way
+	flagPacked // the body is compressed only for storage, and no client gets it that way
+	flagAsset
 )
 
 var (
@@ -32,31 +32,36 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
-// numbers and texts list an entry's fields in their stored order.
-func numbers(m *store.Meta) []*int64 {
+// numbers and storedTexts list an entry's fields in their stored order.
+func numbers(m *Meta) []*int64 {
 	f := &m.Freshness
 	return []*int64{
 		&m.Length, (*int64)(&f.Remaining), (*int64)(&f.Age), (*int64)(&f.WhileRevalidate), (*int64)(&f.IfError),
-		(*int64)(&m.Lead), (*int64)(&m.Keep), (*int64)(&m.Inactive),
+		(*int64)(&m.RefreshAhead), (*int64)(&m.Keep), (*int64)(&m.Inactive),
 	}
 }
 
-func texts(m *store.Meta, reason *string) []*string {
-	return []*string{reason, &m.Vary, &m.VariantLabel, &m.Tags, &m.Sequel, (*string)(&m.Header)}
+func storedTexts(m *Meta, reason *string, header *Header) []*string {
+	return []*string{reason, &m.Vary, &m.VariantLabel, &m.Tags, &m.Replay, (*string)(header)}
 }
 
-// encode leaves out the key, which the reader knows, and the times, which are
-// kept by Redis's clock so that the nodes' clocks need not agree.
-func encode(e *store.Entry) []byte {
-	held, body := e.Held()
-	flags := bitIf(e.Compressible, flagCompressible) | bitIf(e.HandlerError, flagHandlerError) |
+// Encode returns an entry in the stored format. It leaves out the key, the times
+// and the local position, which each tier keeps in its own way. It fails only if
+// the body is not in memory and cannot be read.
+func Encode(ctx context.Context, e *Entry) ([]byte, error) {
+	held, source := e.Compact()
+	body, err := ReadAll(ctx, source)
+	if err != nil {
+		return nil, err
+	}
+	flags := bitIf(e.Compressible, flagCompressible) | bitIf(e.Asset, flagAsset) | bitIf(e.HandlerError, flagHandlerError) |
 		bitIf(e.Freshness.MustRevalidate, flagMustRevalidate) | bitIf(e.Freshness.SharedMaxAge, flagSharedMaxAge)
 	if held == coding.Identity && len(body) >= coding.MinLength {
 		if packed := coding.Encode(coding.Zstd, body); len(packed) < len(body) {
 			held, body, flags = coding.Zstd, packed, flags|flagPacked
 		}
 	}
-	b := append(make([]byte, 0, 256+len(e.Header)+len(e.Tags)+len(body)), formatMagic...)
+	b := append(make([]byte, 0, 256+len(e.Header)+len(e.SurrogateHeader)+len(e.Tags)+len(body)), formatMagic...)
 	b = append(b, formatVersion, byte(e.Kind), flags, byte(e.Coding), byte(held), byte(e.Freshness.Source))
 	b = binary.BigEndian.AppendUint16(b, uint16(e.Status))
 	for _, n := range []uint64{e.ID, e.Position.Epoch, e.Position.Seq} {
@@ -66,12 +71,12 @@ func encode(e *store.Entry) []byte {
 	for _, n := range numbers(&e.Meta) {
 		b = binary.AppendVarint(b, *n)
 	}
-	reason := e.Reason.String()
-	for _, text := range texts(&e.Meta, &reason) {
+	reason, header := e.Reason.String(), e.Header+e.SurrogateHeader
+	for _, text := range storedTexts(&e.Meta, &reason, &header) {
 		b = append(binary.AppendVarint(b, int64(len(*text))), *text...)
 	}
 	b = append(b, body...)
-	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli))
+	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli)), nil
 }
 
 func bitIf(set bool, bit byte) byte {
@@ -81,24 +86,26 @@ func bitIf(set bool, bit byte) byte {
 	return 0
 }
 
-const fixedLength = len(formatMagic) + 6 + 2 + 3*8 + len(store.Variant{})
+const fixedLength = len(formatMagic) + 6 + 2 + 3*8 + len(Variant{})
 
-// decode completes m, which has the key, the times and the local position.
-func decode(value []byte, m store.Meta) (*store.Entry, error) {
+// Decode reads what Encode wrote. The caller gives m the key, the times and the
+// local position. Decode fails with ErrNoRoom if the account, which may be nil,
+// cannot lend the memory for the body.
+func Decode(value []byte, m Meta, account *Account) (*Entry, error) {
 	end := len(value) - crc32.Size
 	if end < fixedLength || string(value[:2]) != formatMagic || value[2] != formatVersion ||
 		crc32.Checksum(value[:end], castagnoli) != binary.BigEndian.Uint32(value[end:]) {
 		return nil, errCorrupt
 	}
 	flags, held := value[4], coding.Coding(value[6])
-	m.Kind, m.Coding, m.Freshness.Source = store.Kind(value[3]), coding.Coding(value[5]), rules.Source(value[7])
-	m.Compressible, m.HandlerError = flags&flagCompressible != 0, flags&flagHandlerError != 0
+	m.Kind, m.Coding, m.Freshness.Source = Kind(value[3]), coding.Coding(value[5]), rules.Source(value[7])
+	m.Compressible, m.HandlerError, m.Asset = flags&flagCompressible != 0, flags&flagHandlerError != 0, flags&flagAsset != 0
 	m.Freshness.MustRevalidate, m.Freshness.SharedMaxAge = flags&flagMustRevalidate != 0, flags&flagSharedMaxAge != 0
 	m.Status = int(binary.BigEndian.Uint16(value[8:]))
 	for i, n := range []*uint64{&m.ID, &m.Position.Epoch, &m.Position.Seq} {
 		*n = binary.BigEndian.Uint64(value[10+8*i:])
 	}
-	m.Variant = store.Variant(value[34:fixedLength])
+	m.Variant = Variant(value[34:fixedLength])
 
 	rest, ok := value[fixedLength:end], true
 	next := func() int64 {
@@ -110,31 +117,38 @@ func decode(value []byte, m store.Meta) (*store.Entry, error) {
 		*n = next()
 	}
 	var reason string
-	for _, text := range texts(&m, &reason) {
+	for _, text := range storedTexts(&m, &reason, &m.Header) {
 		length := next()
 		if !ok || length < 0 || length > int64(len(rest)) {
 			return nil, errCorrupt
 		}
 		*text, rest = string(rest[:length]), rest[length:]
 	}
-	if m.Reason = outcome.ReasonNamed(reason); !plausible(&m, held) {
+	m.Reason = outcome.ReasonNamed(reason)
+	m.Header, m.SurrogateHeader = m.Header.SplitSurrogate()
+	if !plausible(&m, held) {
 		return nil, errCorrupt
 	}
-	if flags&flagPacked == 0 {
-		return store.NewEntry(m, held, append([]byte{}, rest...)), nil
+	size := int64(len(rest))
+	if flags&flagPacked != 0 {
+		size = m.Length
 	}
-	body, err := coding.Decode(held, rest, m.Length)
+	if !account.Borrow(size) {
+		return nil, ErrNoRoom
+	}
+	defer account.Return(size)
+	if flags&flagPacked == 0 {
+		return NewEntry(m, held, append([]byte{}, rest...)), nil
+	}
+	body, err := coding.Convert(held, coding.Identity, rest, m.Length)
 	if err != nil {
 		return nil, errCorrupt
 	}
-	return store.NewEntry(m, coding.Identity, body), nil
+	return NewEntry(m, coding.Identity, body), nil
 }
 
-func plausible(m *store.Meta, held coding.Coding) bool {
-	return m.Kind <= store.Marker && held < coding.Count && (m.Coding == coding.Identity || m.Coding == held) &&
+func plausible(m *Meta, held coding.Coding) bool {
+	return m.Kind <= HitForMiss && held < coding.Count && (m.Coding == coding.Identity || m.Coding == held) &&
 		m.Freshness.Source < rules.SourceCount && m.Length >= 0 && m.Length <= maxBodyLength &&
-		(m.Kind == store.Marker || m.Status >= 200 && m.Status <= 999)
+		(m.Kind == HitForMiss || m.Status >= 200 && m.Status <= 999)
 }
-
-// milliseconds rounds up, since Redis takes an expiry of zero as an error.
-func milliseconds(d time.Duration) int64 { return max(1, (d + time.Millisecond - 1).Milliseconds()) }

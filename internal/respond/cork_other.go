@@ -1,6 +1,6 @@
 //go:build !linux
 
-package cork
+package respond
 
 import "syscall"
 

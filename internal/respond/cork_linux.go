@@ -1,4 +1,4 @@
-package cork
+package respond
 
 import "syscall"
 

@@ -1,0 +1,76 @@
+package coding
+
+import (
+	"bytes"
+	"io"
+	"sync"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+)
+
+// EncoderSize is about the memory that one streaming encoder holds.
+const EncoderSize = 3 << 20
+
+// Encoder compresses a stream.
+type Encoder interface {
+	io.WriteCloser
+	Flush() error
+	Reset(io.Writer)
+}
+
+var encoders = [Count]sync.Pool{
+	Gzip: {New: func() any { return gzip.NewWriter(nil) }},
+	Zstd: {New: func() any {
+		// The options are constants, so this cannot fail.
+		w, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<19))
+		return w
+	}},
+	Brotli: {New: func() any { return brotli.NewWriterOptions(nil, brotli.WriterOptions{Quality: 5, LGWin: 19}) }},
+}
+
+// WithEncoder calls write with an encoder that writes to w, and then closes the encoder.
+// The coding must not be Identity.
+func WithEncoder(c Coding, w io.Writer, write func(Encoder) error) error {
+	encoder := encoders[c].Get().(Encoder)
+	encoder.Reset(w)
+	err := write(encoder)
+	if err == nil {
+		err = encoder.Close()
+	}
+	encoder.Reset(nil)
+	encoders[c].Put(encoder)
+	return err
+}
+
+// Encode compresses a whole body.
+func Encode(c Coding, plain []byte) []byte {
+	coded, _ := Convert(Identity, c, plain, int64(len(plain))) // only decoding can fail
+	return coded
+}
+
+// Convert returns a whole body in another coding. It fails if the body is damaged
+// or decodes to more than length bytes.
+func Convert(from, to Coding, body []byte, length int64) ([]byte, error) {
+	if from == to {
+		return body, nil
+	}
+	lane := converting.enter(length)
+	defer func() { <-lane }()
+	if to == Identity {
+		plain := bytes.NewBuffer(make([]byte, 0, length))
+		_, err := decodeTo(plain, from, body, length)
+		return plain.Bytes(), err
+	}
+	coded := bytes.NewBuffer(make([]byte, 0, min(length/3, LargeBody)+64))
+	err := WithEncoder(to, coded, func(encoder Encoder) (err error) {
+		if from == Identity {
+			_, err = encoder.Write(body)
+		} else {
+			_, err = decodeTo(encoder, from, body, length)
+		}
+		return err
+	})
+	return bytes.Clone(coded.Bytes()), err
+}

@@ -1,0 +1,65 @@
+package spool
+
+import "math"
+
+const (
+	// window is how far a body that is not kept runs ahead of its fastest reader.
+	window = 256 << 10
+	// tightWindow replaces window while the budget is exhausted.
+	tightWindow = 8 << 10
+	// minLag keeps a small size limit from aborting readers that are about as fast
+	// as the fastest.
+	minLag = 4 << 20
+)
+
+// keepPace waits for the fastest reader of a body that is not kept. It drops what
+// every reader has passed, and what is needed only by readers too far behind.
+func (b *Body) keepPace() {
+	for b.err == nil {
+		if len(b.readers) == 0 {
+			b.end(ErrDeserted)
+			return
+		}
+		slowest, fastest := int64(math.MaxInt64), int64(0)
+		for _, r := range b.readers {
+			fastest = max(fastest, r.position)
+			if r.position >= b.base() {
+				slowest = min(slowest, r.position)
+			}
+		}
+		ahead, lag := int64(window), max(b.opts.Limit, minLag)
+		if b.opts.Budget.exhausted() {
+			ahead, lag = tightWindow, minLag
+		}
+		for len(b.chunks) > 1 && b.chunks[0].end() <= max(slowest, fastest-lag) {
+			b.chunks[0] = chunk{}
+			b.chunks = b.chunks[1:]
+		}
+		b.holdForReaders(b.size - b.base())
+		if b.size-fastest < ahead {
+			return
+		}
+		b.advanced.Wait()
+	}
+}
+
+// base is the offset of the first byte that the body still has.
+func (b *Body) base() int64 {
+	if len(b.chunks) == 0 {
+		return 0
+	}
+	return b.chunks[0].start
+}
+
+// holdForReaders tells the budget that the body now has n bytes, and has them only
+// for its readers' sake.
+func (b *Body) holdForReaders(n int64) {
+	if n == 0 {
+		b.stored.Release()
+	}
+	if b.isStored {
+		n = 0
+	}
+	b.opts.Budget.move(b.opts.Site, -b.arriving, n-b.heldForReaders)
+	b.arriving, b.heldForReaders = 0, n
+}
