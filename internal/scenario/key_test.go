@@ -163,7 +163,7 @@ func TestPastTheLimitsARequestIsServedUncached(t *testing.T) {
 		c.Get("/", fmt.Sprint("X-A: ", i)).Is(200, "", "stored")
 	}
 	c.Get("/", "X-A: one more").Is(200, "<one more>", "stored")
-	c.Get("/", "X-A: 0").Is(200, "<0>", "hit")
+	c.Get("/", "X-A: 1").Is(200, "<1>", "hit")
 	c.Origin.Script(rig.Reply(200, "X-Big: "+strings.Repeat("a", 66000)))
 	assert.Len(t, c.Get("/big").Is(200, "v1", "detail=headers-too-large").Header.Get("X-Big"), 66000)
 }

@@ -71,11 +71,14 @@ func TestReaderThatFallsFarBehindIsAborted(t *testing.T) {
 }
 
 func TestTooManyBytesInFlightAreRelayedUnstored(t *testing.T) {
-	body, gate := noise(400_000), rig.NewGate()
-	c := rig.Proxy(t, "ttl 1m; max_size 1MB", rig.Flushed(rig.Body(200, body[:10], "Content-Length: 400000"), gate.Then(rig.More(body[10:]))))
-	responses := []*http.Response{open(t, c.Client, "/1"), open(t, c.Client, "/2"), open(t, c.Client, "/3")}
-	assert.Contains(t, responses[1].Header.Get("Cache-Status"), "stored")
-	assert.Contains(t, responses[2].Header.Get("Cache-Status"), "detail=memory")
+	body, gate := noise(200_000), rig.NewGate()
+	c := rig.Proxy(t, "ttl 1m; max_size 1MB", rig.Flushed(rig.Body(200, body[:10], "Content-Length: 200000"), gate.Then(rig.More(body[10:]))))
+	var responses []*http.Response
+	for i := range 4 {
+		responses = append(responses, open(t, c.Client, fmt.Sprint("/", i)))
+	}
+	assert.NotContains(t, responses[2].Header.Get("Cache-Status"), "detail=memory")
+	assert.Contains(t, responses[3].Header.Get("Cache-Status"), "detail=memory")
 	gate.Open()
 	for _, response := range responses {
 		got, err := io.ReadAll(response.Body)
@@ -148,16 +151,22 @@ func TestReloadsKeepEntriesAndLeaveNothingBehind(t *testing.T) {
 }
 
 func TestClientsThatDoNotReadKeepNoPageOut(t *testing.T) {
-	large, gate := noise(15e6), rig.NewGate()
-	c := rig.Proxy(t, "ttl 1m; max_size 60MB", rig.Flushed(rig.Body(200, large[:10], "Content-Length: 15000000"), gate.Then(rig.More(large[10:]))))
-	open(t, c.Client, "/1")
-	open(t, c.Client, "/2")
-	gate.Open()
-	servers.Until(t, "both have arrived", func() bool { return len(c.Inspect("/1").Variants)+len(c.Inspect("/2").Variants) == 2 })
-	c.Origin.Script(rig.Body(200, noise(900_000)), rig.Body(200, large, "Content-Length: 15000000"))
-	c.Get("/page").Is(200, "")
+	large := noise(15e6)
+	c := rig.Proxy(t, "ttl 1m; max_size 60MB")
+	for _, path := range []string{"/1", "/2"} {
+		gate := rig.NewGate()
+		c.Origin.Script(rig.Flushed(rig.Body(200, large[:10], "Content-Length: 15000000"), gate.Then(rig.More(large[10:]))))
+		open(t, c.Client, path)
+		gate.Open()
+		servers.Until(t, path+" has arrived", func() bool { return len(c.Inspect(path).Variants) == 1 })
+	}
+	for path, body := range map[string]string{"/page": noise(200_000), "/large-page": noise(900_000)} {
+		c.Origin.Script(rig.Body(200, body))
+		c.Get(path).Is(200, body)
+		c.Get(path).Is(200, body)
+		assert.Len(t, c.Inspect(path).Variants, 1)
+	}
 	c.Get("/page").Is(200, "", "hit")
-	c.Get("/3").Is(200, large, "detail=memory")
 }
 
 func TestConversionThatNobodyReadsSetsNoPace(t *testing.T) {

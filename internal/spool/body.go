@@ -144,11 +144,7 @@ func (b *Body) Write(p []byte) (int, error) {
 func (b *Body) append(p []byte) int {
 	last := len(b.chunks) - 1
 	if last < 0 || len(b.chunks[last].data) == cap(b.chunks[last].data) {
-		room := min(max(minChunk, b.size, int64(len(p))), maxChunk)
-		if !b.kept && b.opts.Budget.exhausted() {
-			room = min(room, tightWindow)
-		}
-		b.chunks = append(b.chunks, chunk{b.size, make([]byte, 0, room)})
+		b.chunks = append(b.chunks, chunk{b.size, make([]byte, 0, b.chunkSize(len(p)))})
 		last++
 	}
 	data := &b.chunks[last].data
@@ -156,6 +152,21 @@ func (b *Body) append(p []byte) int {
 	*data = append(*data, p[:n]...)
 	b.size += int64(n)
 	return n
+}
+
+// chunkSize is the capacity of the next chunk, when n bytes wait to be written. It
+// leaves little spare room, since the budget counts only what is written.
+func (b *Body) chunkSize(n int) int64 {
+	size := max(minChunk, int64(n))
+	if b.kept {
+		size = max(size, b.size/16)
+	} else if b.opts.Budget.exhausted() {
+		size = min(size, tightWindow)
+	}
+	if b.opts.Length >= 0 {
+		size = min(size, b.opts.Length-b.size)
+	}
+	return min(size, maxChunk)
 }
 
 // Release stops keeping the body.
