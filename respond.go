@@ -26,18 +26,27 @@ func (q *request) newReply(out outcome.Outcome, now time.Time) *respond.Response
 func (h *Handler) sendStored(q *request, e *store.Entry, out outcome.Outcome, now time.Time) error {
 	out.HasTTL, out.TTL = true, e.Remaining(now)
 	q.newReply(out, now)
-	return h.sendEntry(q, e, nil)
+	return h.passIfNoRoom(q, h.sendEntry(q, e, nil))
 }
 
 // sendEntry sends the request's reply with an entry's body.
 func (h *Handler) sendEntry(q *request, e *store.Entry, cause error) error {
 	err := h.responder.OpenEntry(&q.reply, e)
 	if errors.Is(err, store.ErrNoRoom) {
-		return h.pass(q, outcome.Memory)
+		return err
 	} else if err != nil {
 		return caddyhttp.Error(http.StatusBadGateway, err)
 	}
 	return h.send(q, &e.Meta, cause)
+}
+
+// passIfNoRoom sends a request to the origin if its entry could not be held.
+func (h *Handler) passIfNoRoom(q *request, err error) error {
+	if !errors.Is(err, store.ErrNoRoom) {
+		return err
+	}
+	q.stale = nil
+	return h.pass(q, outcome.Memory)
 }
 
 // send reports an open reply, and sends it.

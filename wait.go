@@ -28,7 +28,7 @@ func (h *Handler) await(q *request) error {
 			return h.direct(q, nil)
 		case waitAgain:
 		default:
-			return err
+			return h.passIfNoRoom(q, err)
 		}
 	}
 	return h.direct(q, nil)

@@ -14,6 +14,9 @@ const hotAfter = 256
 // OpenEntry opens a response with an entry's body. It fails with store.ErrNoRoom if
 // slow clients hold too much memory already. Any other error means that the body
 // cannot be read, and the entry has then been dropped from memory.
+//
+// After an error, the caller must let go of the entry before it does anything slow,
+// since nothing counts the entry's body.
 func (rs *Responder) OpenEntry(rp *Response, e *store.Entry) error {
 	rs.begin(rp, &e.Meta)
 	rp.entry, rp.hot = e, e.Hits.Load() > hotAfter
@@ -33,6 +36,7 @@ func (rs *Responder) OpenEntry(rp *Response, e *store.Entry) error {
 	err := rp.openBody(inMemory)
 	if err != nil {
 		rp.Close()
+		rp.opened = opened{} // so that the entry can be collected
 		if err != store.ErrNoRoom && rp.R.Context().Err() == nil {
 			rs.discard(e)
 		}

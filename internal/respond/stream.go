@@ -37,6 +37,7 @@ func (rs *Responder) OpenStream(rp *Response, s Stream) error {
 			rp.stream = s.Body.OpenAs(rp.R.Context(), source, rp.coding)
 		}
 		if rp.stream == nil {
+			rp.opened = opened{}
 			return ErrStartGone
 		}
 	}

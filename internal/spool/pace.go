@@ -56,6 +56,7 @@ func (b *Body) base() int64 {
 func (b *Body) holdForReaders(n int64) {
 	if n == 0 {
 		b.stored.Release()
+		b.isStored = false
 	}
 	if b.isStored {
 		n = 0

@@ -30,6 +30,9 @@ func (b *Body) Open(ctx context.Context) *Reader {
 	}
 	r := &Reader{body: b, place: len(b.readers)}
 	b.readers = append(b.readers, r)
+	if b.err != nil && len(b.readers) == 1 {
+		b.holdForReaders(b.size) // the budget had let go of the finished body
+	}
 	if ctx.Done() != nil {
 		r.unwatch = context.AfterFunc(ctx, r.Close)
 	}

@@ -9,6 +9,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/breakwater-cache/breakwater/internal/coding"
+	"github.com/breakwater-cache/breakwater/store"
 )
 
 func newBody(length int64, keep bool) (*Body, *Budget) {
@@ -53,6 +56,50 @@ func TestBodyThatIsNotKeptFollowsItsReader(t *testing.T) {
 		require.ErrorIs(t, err, ErrDeserted)
 		assert.Zero(t, budget.Used())
 	})
+}
+
+func TestOneSiteLeavesRoomForAnother(t *testing.T) {
+	const size = 4 << 20
+	account := store.NewAccount(1<<30, func() {})
+	budget := NewBudget(account)
+	budget.SetLimit(3 * size)
+	var bodies []*Body
+	fill := func(site string) bool {
+		body := New(Options{Budget: budget, Site: site, Length: size, Keep: true, Limit: size})
+		require.True(t, body.Kept(), "a declared length takes nothing yet")
+		bodies = append(bodies, body)
+		return body.Reserve(size)
+	}
+	assert.Equal(t, []bool{true, true, false, true, false}, []bool{fill("a"), fill("a"), fill("a"), fill("b"), fill("c")})
+	assert.EqualValues(t, 3*size, account.Outside())
+	for _, body := range bodies {
+		body.Close(io.ErrClosedPipe)
+	}
+	assert.Zero(t, account.Outside())
+	assert.Empty(t, budget.sites)
+}
+
+func TestStoredBodyIsCountedOnce(t *testing.T) {
+	const size = 1 << 20
+	account := store.NewAccount(1<<30, func() {})
+	budget := NewBudget(account)
+	budget.SetLimit(1 << 30)
+	body := New(Options{Budget: budget, Length: size, Keep: true, Limit: size})
+	reader := body.Open(t.Context())
+	body.Write(make([]byte, size))
+	data, _ := body.Bytes()
+	e := store.NewEntry(store.Meta{}, coding.Identity, data)
+	body.StoredAs(e)
+	account.Stored(e)
+	body.Close(nil)
+	assert.Equal(t, [2]int64{size, 0}, [2]int64{account.Held(), account.Outside()})
+	reader.Close()
+	assert.Zero(t, account.Held())
+
+	late := body.Open(t.Context())
+	assert.EqualValues(t, size, budget.Used())
+	late.Close()
+	assert.Zero(t, budget.Used())
 }
 
 func TestWrongLengthBreaksTheBody(t *testing.T) {
