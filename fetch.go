@@ -88,7 +88,7 @@ type answer struct {
 func (f *fetch) launch(q *request) {
 	f.header, f.next, f.variant = f.before.Clone(), q.next, q.variant(q.vary)
 	f.mu.Lock() // its flight can already reach it
-	f.request, f.cancel = detach.Request(q.r, f, f.h.plan, f.h.keys.Share)
+	f.request, f.cancel = detach.Request(q.r, headerOnly(f.header), f.h.plan, f.h.keys.Share)
 	f.mu.Unlock()
 	if f.stale != nil {
 		rules.AskIfChanged(f.request.Header, f.stale.Header.Fields())
@@ -98,6 +98,14 @@ func (f *fetch) launch(q *request) {
 	}
 	go f.run(f.purpose == forClient && f.stale != nil && f.h.mayServeStale(q, rules.Updating|rules.Error|rules.Timeout, time.Now()))
 }
+
+// headerOnly is the writer that a fetch's placeholders see. The client's request
+// can reach those, and must not keep the fetch and its body alive through them.
+type headerOnly http.Header
+
+func (h headerOnly) Header() http.Header     { return http.Header(h) }
+func (headerOnly) WriteHeader(int)           {}
+func (headerOnly) Write([]byte) (int, error) { return 0, errUnwanted }
 
 func newFetch(q *request, p purpose) *fetch {
 	f := &fetch{purpose: p, cancel: func() {}}

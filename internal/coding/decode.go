@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"runtime"
 	"sync"
 
 	"github.com/andybalholm/brotli"
@@ -98,11 +99,26 @@ func (d *Decoder) Release() {
 
 var copyBuffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
 
-// Copy is io.Copy through a small pooled buffer.
+// Copy is io.Copy through a small pooled buffer. Once a body has proved not to be
+// small, it yields the processor after each piece. Otherwise every step of a small
+// request would wait for a whole time slice of each large conversion.
 func Copy(w io.Writer, r io.Reader) (int64, error) {
 	buffer := copyBuffers.Get().(*[16 << 10]byte)
 	defer copyBuffers.Put(buffer)
-	return io.CopyBuffer(struct{ io.Writer }{w}, r, buffer[:])
+	return io.CopyBuffer(&yieldingWriter{w: w}, r, buffer[:])
+}
+
+type yieldingWriter struct {
+	w       io.Writer
+	written int64
+}
+
+func (y *yieldingWriter) Write(p []byte) (int, error) {
+	y.written += int64(len(p))
+	if y.written > smallBody {
+		runtime.Gosched()
+	}
+	return y.w.Write(p)
 }
 
 // decodeTo streams the decoded form of a body to w, and returns its length.

@@ -6,7 +6,7 @@ const (
 	// window is how far a body that is not kept runs ahead of its fastest reader.
 	window = 256 << 10
 	// tightWindow replaces window while the budget is exhausted.
-	tightWindow = 8 << 10
+	tightWindow = 4 << 10
 	// minLag keeps a small size limit from aborting readers that are about as fast
 	// as the fastest.
 	minLag = 4 << 20

@@ -40,8 +40,10 @@ func pageBudget(maxSize int64) int64 { return maxSize - maxSize/10 }
 // store comes out of it, down to a floor that keeps the cache working.
 func (s *Store) capacity() int64 {
 	maxSize := s.maxSize.Load()
-	outside := max(0, s.account.Outside()-max(maxSize/32, minSlack))
-	return max(pageBudget(maxSize)-outside, pageBudget(maxSize)/3)
+	// Those bytes turn over quickly, so each has garbage beside it that the
+	// collector has yet to notice. They count one and a half times.
+	outside := max(0, s.account.Outside()-max(maxSize/32, minSlack)) * 3 / 2
+	return max(pageBudget(maxSize)-outside, pageBudget(maxSize)*3/10)
 }
 
 // Full reports whether a new page would push out another. It takes no lock.

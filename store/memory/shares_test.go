@@ -191,7 +191,7 @@ func TestSizeFollowsResizeAndMemoryInFlight(t *testing.T) {
 		require.Equal(t, 500, s.hits("", "", 1500))
 		s.Account().Add(10e6)
 		synctest.Wait()
-		assert.InDelta(t, 10e6, s.Usage().Bytes, 0.4e6)
+		assert.InDelta(t, 6e6, s.Usage().Bytes, 0.4e6)
 		s.Account().Add(-10e6)
 		s.Resize(5e6)
 		assert.InDelta(t, 4.5e6, s.Usage().Bytes, 20e3)
