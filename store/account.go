@@ -12,9 +12,11 @@ const (
 	// freeSize is the most that a reader holds without being counted. A proxied
 	// response has a buffer of this size too.
 	freeSize = 32 << 10
-	// ordinarySize is the largest body that may go over the readers' limit by a
-	// quarter. Slow downloads therefore cannot keep ordinary pages from being hit.
+	// Bodies up to ordinarySize may go over the readers' limit by a quarter, and
+	// those up to mediumSize by a sixteenth. Slow downloads of larger bodies
+	// therefore cannot keep pages from being hit.
 	ordinarySize = 256 << 10
+	mediumSize   = 1 << 20
 	// minReaderLimit lets a tiny cache serve several clients at once.
 	minReaderLimit = 4 << 20
 )
@@ -76,14 +78,24 @@ func (a *Account) Return(n int64) {
 	}
 }
 
-// reserve adds n to the held bytes if they fit. A body on its own always does.
-func (a *Account) reserve(n int64) bool {
+// CanHold reports whether a reader could hold a new body of n bytes now.
+func (a *Account) CanHold(n int64) bool { return a == nil || n <= freeSize || a.fits(a.Held(), n) }
+
+// fits reports whether n bytes may be added to those held. A body on its own always may.
+func (a *Account) fits(held, n int64) bool {
 	limit := a.readerLimit.Load()
 	if n <= ordinarySize {
 		limit += limit / 4
+	} else if n <= mediumSize {
+		limit += limit / 16
 	}
-	held := a.held.Add(n)
-	if held > limit && held > n {
+	return held == 0 || held+n <= limit
+}
+
+// reserve adds n to the held bytes if they fit.
+func (a *Account) reserve(n int64) bool {
+	before := a.held.Add(n) - n
+	if !a.fits(before, n) {
 		a.held.Add(-n)
 		return false
 	}

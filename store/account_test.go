@@ -33,7 +33,7 @@ func TestHeldBodyCountsOnceAndOutlivesEviction(t *testing.T) {
 func TestDownloadsLeaveRoomForOrdinaryPages(t *testing.T) {
 	a := NewAccount(8<<20, func() {})
 	require.True(t, a.Borrow(4<<20))
-	_, large := a.Hold(entryOfSize(ordinarySize + 1))
+	_, large := a.Hold(entryOfSize(mediumSize + 1))
 	_, ordinary := a.Hold(entryOfSize(ordinarySize))
 	assert.Equal(t, [2]bool{false, true}, [2]bool{large, ordinary})
 }

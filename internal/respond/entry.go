@@ -151,7 +151,7 @@ func (rp *Response) recodeForLater() {
 	}
 	// Evicting other pages is worth it only for a body that is hit often.
 	repeated := e.AskedBefore(wanted)
-	if !repeated || !rp.hot && !memory.HasRoom(e.Length) || !memory.CanHold(int64(e.Weight())+e.Length) {
+	if !repeated || !rp.hot && !memory.HasRoom(e.Length) || !memory.Affords(int64(e.Weight())+e.Length) {
 		return
 	}
 	busy := recodingLarge.Swap(true)

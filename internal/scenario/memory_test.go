@@ -152,7 +152,7 @@ func TestReloadsKeepEntriesAndLeaveNothingBehind(t *testing.T) {
 
 func TestClientsThatDoNotReadKeepNoPageOut(t *testing.T) {
 	large := noise(15e6)
-	c := rig.Proxy(t, "ttl 1m; max_size 60MB")
+	c := rig.Proxy(t, "ttl 1m; max_size 61MB")
 	for _, path := range []string{"/1", "/2"} {
 		gate := rig.NewGate()
 		c.Origin.Script(rig.Flushed(rig.Body(200, large[:10], "Content-Length: 15000000"), gate.Then(rig.More(large[10:]))))
@@ -160,13 +160,11 @@ func TestClientsThatDoNotReadKeepNoPageOut(t *testing.T) {
 		gate.Open()
 		servers.Until(t, path+" has arrived", func() bool { return len(c.Inspect(path).Variants) == 1 })
 	}
-	for path, body := range map[string]string{"/page": noise(200_000), "/large-page": noise(900_000)} {
-		c.Origin.Script(rig.Body(200, body))
-		c.Get(path).Is(200, body)
-		c.Get(path).Is(200, body)
-		assert.Len(t, c.Inspect(path).Variants, 1)
-	}
+	c.Origin.Script(rig.Body(200, noise(900_000)), rig.Body(200, large, "Content-Length: 15000000"))
+	c.Get("/page").Is(200, "")
 	c.Get("/page").Is(200, "", "hit")
+	c.Get("/3").Is(200, large)
+	assert.Equal(t, "memory", c.Inspect("/3").NotStored.Name)
 }
 
 func TestConversionThatNobodyReadsSetsNoPace(t *testing.T) {

@@ -53,7 +53,9 @@ type Body struct {
 	stored         store.Hold // counts the bytes instead, once an entry has them
 	isStored       bool
 	kept           bool
-	err            error // io.EOF once it is complete
+	err            error  // io.EOF once it is complete
+	spare          []byte // a dropped chunk that can be written again
+	noReuse        bool   // a reader has left while it may still be using a chunk
 	readers        []*Reader
 
 	recodeMu sync.Mutex
@@ -71,6 +73,7 @@ func (c chunk) end() int64 { return c.start + int64(len(c.data)) }
 func New(opts Options) *Body {
 	b := &Body{opts: opts, kept: opts.Keep && opts.Length <= opts.Limit}
 	b.grew.L, b.advanced.L = &b.mu, &b.mu
+	b.kept = b.kept && opts.Budget.account.CanHold(opts.Length)
 	if b.kept && opts.Length > 0 && opts.Length <= maxPreallocated {
 		b.reserve(int(opts.Length))
 		if b.kept {
@@ -144,7 +147,7 @@ func (b *Body) Write(p []byte) (int, error) {
 func (b *Body) append(p []byte) int {
 	last := len(b.chunks) - 1
 	if last < 0 || len(b.chunks[last].data) == cap(b.chunks[last].data) {
-		b.chunks = append(b.chunks, chunk{b.size, make([]byte, 0, b.chunkSize(len(p)))})
+		b.chunks = append(b.chunks, chunk{b.size, b.newChunk(b.chunkSize(len(p)))})
 		last++
 	}
 	data := &b.chunks[last].data
@@ -248,6 +251,7 @@ func (b *Body) end(err error) {
 	} else {
 		b.holdForReaders(b.size - b.base())
 	}
+	b.spare = nil
 	b.grew.Broadcast()
 	b.advanced.Broadcast()
 }

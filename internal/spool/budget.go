@@ -55,6 +55,10 @@ func (b *Budget) exhausted() bool   { return !b.fits(0) }
 
 // reserve takes n more bytes for a kept body, which will then have total.
 func (b *Budget) reserve(opts *Options, n, total int64) bool {
+	// A body that no client could be sent from memory is not worth keeping.
+	if !b.account.CanHold(total) {
+		return false
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	limit := b.limit.Load()

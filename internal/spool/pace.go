@@ -20,9 +20,9 @@ func (b *Body) keepPace() {
 			b.end(ErrDeserted)
 			return
 		}
-		slowest, fastest := int64(math.MaxInt64), int64(0)
+		slowest, fastest, inUse := int64(math.MaxInt64), int64(0), int64(math.MaxInt64)
 		for _, r := range b.readers {
-			fastest = max(fastest, r.position)
+			fastest, inUse = max(fastest, r.position), min(inUse, r.using)
 			if r.position >= b.base() {
 				slowest = min(slowest, r.position)
 			}
@@ -32,6 +32,9 @@ func (b *Body) keepPace() {
 			ahead, lag = tightWindow, minLag
 		}
 		for len(b.chunks) > 1 && b.chunks[0].end() <= max(slowest, fastest-lag) {
+			if b.chunks[0].end() <= inUse && !b.noReuse && cap(b.chunks[0].data) <= maxChunk {
+				b.spare = b.chunks[0].data
+			}
 			b.chunks[0] = chunk{}
 			b.chunks = b.chunks[1:]
 		}
@@ -41,6 +44,17 @@ func (b *Body) keepPace() {
 		}
 		b.advanced.Wait()
 	}
+}
+
+// newChunk returns an empty chunk of about this capacity. Relaying a body through
+// the same few chunks keeps it from making garbage as large as itself.
+func (b *Body) newChunk(size int64) []byte {
+	spare := b.spare
+	b.spare = nil
+	if int64(cap(spare)) == size {
+		return spare[:0]
+	}
+	return make([]byte, 0, size)
 }
 
 // base is the offset of the first byte that the body still has.

@@ -3,6 +3,7 @@ package spool
 import (
 	"context"
 	"io"
+	"math"
 	"slices"
 	"sort"
 )
@@ -16,9 +17,12 @@ type Reader struct {
 	body     *Body
 	place    int // among the body's readers, while it is open
 	position int64
+	using    int64 // the offset of the bytes that its caller may still be using, or notUsing
 	err      error
 	unwatch  func() bool
 }
+
+const notUsing = math.MaxInt64
 
 // Open starts a reader at the first byte, or returns nil if that is gone. The
 // reader stops when ctx ends.
@@ -28,7 +32,7 @@ func (b *Body) Open(ctx context.Context) *Reader {
 	if b.base() > 0 || b.err == ErrDeserted {
 		return nil
 	}
-	r := &Reader{body: b, place: len(b.readers)}
+	r := &Reader{body: b, place: len(b.readers), using: notUsing}
 	b.readers = append(b.readers, r)
 	if b.err != nil && len(b.readers) == 1 {
 		b.holdForReaders(b.size) // the budget had let go of the finished body
@@ -47,6 +51,7 @@ func (r *Reader) Close() {
 	if r.unwatch != nil {
 		r.unwatch()
 	}
+	b.noReuse = b.noReuse || r.using != notUsing
 	if r.err == nil {
 		r.err = io.ErrClosedPipe
 	}
@@ -67,11 +72,13 @@ func (r *Reader) Close() {
 	}
 }
 
-// next returns up to limit bytes without copying them, waiting if need be.
+// next returns up to limit bytes without copying them, waiting if need be. They
+// are valid until the next call.
 func (r *Reader) next(limit int) ([]byte, error) {
 	b := r.body
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	r.using = notUsing
 	for flushed := r.BeforeWait == nil; r.err == nil && r.position >= b.readable(); {
 		switch {
 		case b.err != nil:
@@ -97,7 +104,7 @@ func (r *Reader) next(limit int) ([]byte, error) {
 	c := b.chunks[sort.Search(len(b.chunks), func(i int) bool { return b.chunks[i].end() > r.position })]
 	end := min(c.end(), b.readable(), r.position+int64(limit))
 	p := c.data[r.position-c.start : end-c.start]
-	r.position = end
+	r.using, r.position = r.position, end
 	b.advanced.Broadcast()
 	return p, nil
 }

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"math/rand/v2"
+	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -100,6 +103,30 @@ func TestStoredBodyIsCountedOnce(t *testing.T) {
 	assert.EqualValues(t, size, budget.Used())
 	late.Close()
 	assert.Zero(t, budget.Used())
+}
+
+func TestReusedChunksNeverReachAReaderTwice(t *testing.T) {
+	want := make([]byte, 3<<20)
+	rand.NewChaCha8([32]byte{}).Read(want)
+	for _, limit := range []int64{0, 1 << 30} {
+		body, budget := newBody(-1, false)
+		budget.SetLimit(limit)
+		var readers sync.WaitGroup
+		for range 3 {
+			reader := body.Open(t.Context())
+			readers.Go(func() {
+				var got bytes.Buffer
+				_, err := reader.WriteTo(&got)
+				assert.NoError(t, err)
+				assert.True(t, bytes.Equal(want, got.Bytes()))
+			})
+		}
+		for piece := range slices.Chunk(want, 32<<10) {
+			body.Write(piece)
+		}
+		body.Close(nil)
+		readers.Wait()
+	}
 }
 
 func TestWrongLengthBreaksTheBody(t *testing.T) {

@@ -52,8 +52,8 @@ func (s *Store) Full() bool { return !s.HasRoom(0) }
 // HasRoom reports whether n more bytes would push out no page.
 func (s *Store) HasRoom(n int64) bool { return s.pageBytes.Load()+n <= s.capacity()/20*19 }
 
-// CanHold reports whether one page of n bytes would leave as much room for others.
-func (s *Store) CanHold(n int64) bool { return n <= s.capacity()/2 }
+// Affords reports whether one page of n bytes would leave as much room for others.
+func (s *Store) Affords(n int64) bool { return n <= s.capacity()/2 }
 
 // shareable is the bytes that are divided into fair shares. The rest of the
 // capacity always goes to the most popular pages.
