@@ -16,11 +16,11 @@ import (
 // tier is a store and what goes with it. Blocks with the same store settings share
 // one. It survives a reload unless its Redis settings change.
 type tier struct {
-	id     tierID // its key in the pool
-	store  *tiered.Cache
-	redis  *redis.Store // nil for the memory store
-	locks  lockTable
-	budget *spool.Budget
+	poolKey tierID
+	store   *tiered.Cache
+	redis   *redis.Store // nil for the memory store
+	locks   lockTable
+	budget  *spool.Budget
 }
 
 type tierID uint64
@@ -28,7 +28,7 @@ type tierID uint64
 var lastTierID atomic.Uint64
 
 func openTier(id tierID, settings config.StoreSettings) *tier {
-	t := &tier{id: id, locks: lockTable{flights: map[string]*flight{}}}
+	t := &tier{poolKey: id, locks: lockTable{flights: map[string]*flight{}}}
 	options := tiered.Options{MaxSize: settings.MaxSize}
 	if settings.Redis.URL != "" {
 		// Provision has checked the URL, which is all that can fail.
@@ -56,7 +56,7 @@ func (a *App) openTiers() map[config.StoreSettings]*tier {
 	tiers := map[config.StoreSettings]*tier{}
 	take := func(id tierID, settings config.StoreSettings) {
 		tiers[settings] = share(a, id, func() *tier { return openTier(id, settings) })
-		previous = slices.DeleteFunc(previous, func(old *Handler) bool { return old.tier.id == id })
+		previous = slices.DeleteFunc(previous, func(old *Handler) bool { return old.poolKey == id })
 	}
 	for _, matches := range []func(old, h *Handler) bool{
 		func(old, h *Handler) bool { return old.settings.Store == h.settings.Store },
@@ -70,7 +70,7 @@ func (a *App) openTiers() map[config.StoreSettings]*tier {
 				continue
 			}
 			if i := slices.IndexFunc(previous, func(old *Handler) bool { return matches(old, h) }); i >= 0 {
-				take(previous[i].tier.id, h.settings.Store)
+				take(previous[i].poolKey, h.settings.Store)
 			}
 		}
 	}

@@ -52,9 +52,9 @@ func (s tested) settle() {
 }
 
 // flood makes more popular pages than the store can hold.
-func (s tested) flood(block, host string) {
+func (s tested) flood(block string) {
 	for range 4 {
-		s.hits(block, host, 1500)
+		s.hits(block, "large", 1500)
 	}
 	s.settle()
 }
@@ -73,7 +73,7 @@ func TestSitesWithinTheirShareKeepTheirPages(t *testing.T) {
 			}
 			smallSites()
 			smallSites()
-			s.flood(blockOf("large"), "large")
+			s.flood(blockOf("large"))
 			assert.Equal(t, 490, smallSites())
 			assert.InDelta(t, 8.8e6, s.Usage().Bytes, 0.2e6)
 		})
@@ -88,7 +88,7 @@ func TestInventedHostsNeitherDiluteNorGrowWithoutBound(t *testing.T) {
 	for i := range 5000 {
 		s.visit("block", fmt.Sprint("invented", i), 0)
 	}
-	s.flood("block", "large")
+	s.flood("block")
 	assert.Equal(t, 200, s.hits("block", "real", 200))
 	assert.LessOrEqual(t, s.shares.hosts, 10_000_000/bytesPerHost+1)
 	assert.LessOrEqual(t, s.Usage().Bytes, pageBudget(10e6))
@@ -97,12 +97,12 @@ func TestInventedHostsNeitherDiluteNorGrowWithoutBound(t *testing.T) {
 func TestReservedPagesYieldWhenTheShareShrinks(t *testing.T) {
 	s := open(t, 10e6)
 	s.hits("early", "early", 350)
-	s.flood("large", "large")
+	s.flood("large")
 	require.Equal(t, 350, s.hits("early", "early", 350))
 	for i := range 8 {
 		s.hits(fmt.Sprint(i), "", 1)
 	}
-	s.flood("large", "large")
+	s.flood("large")
 	assert.Less(t, s.reservedBytes.Load(), int64(1.2e6))
 	assert.Positive(t, s.reservedBytes.Load())
 }
@@ -112,7 +112,7 @@ func TestReservedPagesAreReplacedAndPurged(t *testing.T) {
 	for i := range 100 {
 		require.NoError(t, s.Put(s.page(fmt.Sprint("/", i), "old")))
 	}
-	s.flood("large", "large")
+	s.flood("large")
 	require.Positive(t, s.reservedBytes.Load())
 	for i := range 100 {
 		uri, e := fmt.Sprint("/", i), s.page(fmt.Sprint("/", i), "new")
