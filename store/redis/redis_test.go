@@ -179,9 +179,9 @@ func TestBodyFromRedisNeedsRoom(t *testing.T) {
 	rand.NewChaCha8([32]byte{}).Read(large)
 	put(t, a, "/large", string(large))
 	put(t, a, "/packed", strings.Repeat("x", 1<<20))
-	require.True(t, b.Account().Borrow(5e7))
+	require.True(t, b.Account().Borrow(6e7))
 	assert.Zero(t, len(storetest.Read(t, b, "/large", "")+storetest.Read(t, b, "/packed", "")))
-	b.Account().Return(5e7)
+	b.Account().Return(6e7)
 	assert.Equal(t, 2<<20, len(storetest.Read(t, b, "/large", "")+storetest.Read(t, b, "/packed", "")))
 	assert.Zero(t, b.Account().Outside())
 }
