@@ -1,0 +1,217 @@
+package limit
+
+import (
+	"math"
+	"time"
+)
+
+// A slowdown is the logarithm of latency over what is usual.
+const (
+	noQueue   = 0.15 // about 1.15 times; below this the limit doubles
+	someQueue = 0.34 // headroom times, which a cut aims for
+	longQueue = 0.69 // twice; above this the limit is cut
+	farSlower = 1.1  // three times
+
+	// smallShare, over the limit, is added to longQueue. A low limit bears more, so
+	// that no node is squeezed out by the others.
+	smallShare = 0.8
+
+	// A round ends when its slowdown is known this well, or is plainly too high.
+	precision              = 0.12
+	minSamples, maxSamples = 8, 200
+
+	// A dip takes the limit to dipDepth of what the origin can work on.
+	dipEvery, dipDepth = 8 * time.Second, 0.7
+)
+
+// round is a measurement of latency under one limit.
+type round struct {
+	number   int
+	began    time.Duration
+	lastHeld time.Duration
+	slowdown float64 // that of the last round
+
+	count                int
+	sum, squares, levels float64
+	shapes               []*shape
+
+	beforeDip float64 // the limit to go back to; 0 unless this round is a dip
+	climbs    int     // raises since the last cut
+	drained   mean    // the slowdown while the origin drained
+	descent   descent
+}
+
+// descent is a series of rounds with high latency, which cuts should bring down.
+type descent struct {
+	level, slowdown float64 // when the slowdown last changed
+}
+
+func (r *round) clear() {
+	for _, s := range r.shapes {
+		s.slowdown = mean{}
+	}
+	r.count, r.sum, r.squares, r.levels, r.shapes = 0, 0, 0, 0, nil
+}
+
+func (c *controller) setLimit(limit float64, now time.Duration) {
+	c.limit = min(max(limit, minLimit), float64(c.ceiling))
+	c.phase, c.round.began = settling, now
+	c.round.clear()
+}
+
+// measure takes in one response's slowdown, and changes the limit when there are enough.
+func (c *controller) measure(p *Permit, slowdown float64, now time.Duration) {
+	r, s := &c.round, p.shape
+	if c.phase == draining {
+		if p.sentAt >= (c.episode.since+c.episode.began)/2 {
+			r.drained.add(slowdown)
+			r.descent = descent{level: float64(c.episode.level), slowdown: r.drained.value}
+		}
+		return
+	}
+	if c.phase == settling {
+		if p.sentAt >= r.began {
+			r.count++
+		}
+		if 3*r.count >= min(c.places(), c.used) && r.count > 0 {
+			c.phase, r.began, r.count = measuring, now, 0
+		}
+		return
+	}
+	if s.slowdown.count == 0 {
+		r.shapes = append(r.shapes, s)
+	}
+	s.slowdown.add(slowdown)
+	r.count++
+	r.sum += slowdown
+	r.squares += slowdown * slowdown
+	r.levels += float64(p.flight.level)
+	n := float64(r.count)
+	slowdown = r.sum / n
+	// A round shorter than the latency would hear only from the quickest requests.
+	if r.count < minSamples || now-r.began < max(durationOf(c.typical.log+max(slowdown, 0)), slack) {
+		return
+	}
+	doubt := math.Sqrt(max(r.squares/n-slowdown*slowdown, 0) / (n - 1))
+	if doubt < precision || slowdown-3*doubt > longQueue || slowdown+3*doubt < someQueue || r.count >= maxSamples {
+		r.number++
+		slowdown += c.calibrate()
+		r.slowdown = max(slowdown, 0)
+		c.setLimit(c.nextLimit(slowdown, doubt, r.levels/n, now), now)
+	}
+}
+
+// calibrate corrects the usual times of shapes that came with the overload, which
+// may have a queue in them, by the slowdown of the shapes that were known before.
+// It returns what that adds to the round's slowdown.
+func (c *controller) calibrate() (added float64) {
+	isNew := func(s *shape) bool { return s.firstAt > c.episode.since-2*s.usual-minAge }
+	var sum, count float64
+	for _, s := range c.round.shapes {
+		if !isNew(s) {
+			sum += s.slowdown.value * float64(s.slowdown.count)
+			count += float64(s.slowdown.count)
+		}
+	}
+	for _, s := range c.round.shapes {
+		if isNew(s) && count > 0 {
+			n := min(count, float64(s.slowdown.count))
+			by := min((s.slowdown.value-sum/count)*n/(n+3), max(s.first.value-s.log, 0))
+			s.shift(by)
+			s.slowdown.value -= by
+			added -= by * float64(s.slowdown.count) / float64(c.round.count)
+		}
+	}
+	return added
+}
+
+// nextLimit decides on a round in which about level requests were in flight.
+func (c *controller) nextLimit(slowdown, doubt, level float64, now time.Duration) float64 {
+	r := &c.round
+	if r.beforeDip > 0 {
+		return c.afterDip(slowdown, doubt)
+	}
+	if slowdown < longQueue {
+		r.descent = descent{}
+	}
+	slower := slowdown >= longQueue && r.descent.isFutile(slowdown, level, r.number == 1)
+	switch {
+	case slower:
+		limit := min(r.descent.level, 2*level) * math.Exp(slowdown)
+		c.relearn(slowdown)
+		return limit
+	case slowdown >= longQueue+smallShare/c.limit:
+		r.climbs = 0
+		return min(c.limit, level) * max(math.Exp(someQueue-slowdown), 0.5)
+	case r.lastHeld < r.began:
+		return c.limit
+	case c.refusals.wall > 0:
+		return c.refusals.raise(c.limit, now)
+	case slowdown < noQueue:
+		return 2 * c.limit
+	}
+	// The steps grow, since an origin with room to spare does not get slower with them.
+	r.climbs++
+	return c.limit*max(math.Exp(someQueue-slowdown), min(1+0.05*float64(r.climbs), 2)) + 0.25
+}
+
+// isFutile takes in a round with high latency, and reports whether fewer requests
+// have not lowered it. Then the origin has no queue but has become slower.
+func (d *descent) isFutile(slowdown, level float64, first bool) bool {
+	// Behind a queue, latency would have fallen in proportion to the level.
+	tolerance := min(max(math.Log(d.level/level)/2, noQueue), someQueue)
+	if d.level < minQueue || math.Abs(slowdown-d.slowdown) > tolerance {
+		*d = descent{level: level, slowdown: slowdown}
+		return false
+	}
+	// Other nodes' requests can keep latency a little high for a while.
+	return level <= 0.3*d.level || level <= 0.6*d.level && (first || slowdown > farSlower)
+}
+
+// dipIfDue lowers the limit now and then to below what the origin can work on, to
+// check the usual times. It goes by the clock, so that all nodes dip together.
+func (c *controller) dipIfDue(previous, now time.Duration) {
+	period, r := dipEvery, &c.round
+	for period < 32*c.typical.usual {
+		period *= 2
+	}
+	due := previous/period != now/period && now-r.lastHeld < pressureGap
+	if due && r.number > 0 && r.beforeDip == 0 && r.slowdown >= noQueue {
+		r.beforeDip = c.limit
+		c.setLimit(c.limit*dipDepth*math.Exp(-min(r.slowdown, longQueue)), now)
+	}
+}
+
+func (c *controller) afterDip(slowdown, doubt float64) float64 {
+	r := &c.round
+	limit := r.beforeDip
+	r.beforeDip = 0
+	switch {
+	case slowdown+2*doubt < -noQueue: // the usual times had a queue in them, and may still
+		c.relearn(slowdown)
+		r.beforeDip = c.limit
+		return c.limit * dipDepth
+	case slowdown-doubt > longQueue:
+		c.relearn(slowdown)
+		return max(limit, c.limit*math.Exp(slowdown))
+	}
+	r.climbs = 0
+	return min(limit, c.limit*2*headroom)
+}
+
+// relearn takes the round's latencies as the usual ones.
+func (c *controller) relearn(slowdown float64) {
+	for _, s := range c.round.shapes {
+		n := float64(s.slowdown.count)
+		s.shift((n*s.slowdown.value + 2*slowdown) / (n + 2)) // few samples lean on those of all shapes
+	}
+	// A shape that the round did not hear from has changed too, if it is always late.
+	for _, s := range c.episode.late {
+		if slowdown > 0 && s.slowdown.count == 0 && s.streak.length > 0 {
+			s.shift(slowdown)
+			s.streak.length = 0
+		}
+	}
+	c.typical.shift(slowdown)
+	c.round.slowdown, c.round.descent = 0, descent{}
+}
