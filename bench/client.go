@@ -30,7 +30,8 @@ func (c *client) open(url string, lines ...string) (*http.Response, error) {
 	request := must(http.NewRequest(http.MethodGet, url, nil))
 	for _, line := range lines {
 		name, value, _ := strings.Cut(line, ": ")
-		if request.Header.Set(name, value); name == "Host" {
+		request.Header.Set(name, value)
+		if name == "Host" {
 			request.Host = value
 		}
 	}
@@ -55,7 +56,8 @@ func (c *client) get(url string, lines ...string) (v visit) {
 	defer response.Body.Close()
 	first, _ := io.CopyN(io.Discard, response.Body, 1)
 	v.firstByte = time.Since(start)
-	if rest, err := io.Copy(io.Discard, response.Body); err == nil {
+	rest, err := io.Copy(io.Discard, response.Body)
+	if err == nil {
 		v.status, v.size, v.cacheStatus = response.StatusCode, first+rest, response.Header.Get("Cache-Status")
 	}
 	return v

@@ -111,7 +111,8 @@ type contender struct {
 
 func (c *contender) takeTurn(l *load) {
 	start := time.Now()
-	if c.server.Thaw(); c.generator == nil {
+	c.server.Thaw()
+	if c.generator == nil {
 		c.generator = l.start(c.server, 2*l.roundSeconds(), false)
 	}
 	c.generator.Thaw()

@@ -24,10 +24,9 @@ var (
 	seconds  = flag.Int("seconds", 1, "length of a round")
 	noPeers  = flag.Bool("no-peers", false, "leave out nginx and Varnish")
 	profiles = flag.String("profiles", "", "write a CPU profile of each speed row to this `directory`")
+	binary   = flag.String("caddy", "", "use this `binary`, a build of bench/caddy, instead of building one")
+	baseline = flag.String("baseline", "", "compare the hits and paths with Breakwater in this `binary`, another build of bench/caddy")
 )
-
-// binary is the Caddy that has Breakwater and the floor.
-var binary string
 
 func main() {
 	flag.Func("peer", "also run another Caddy, given as `name,binary,Caddyfile`; the file may use {$PORT}, {$ORIGIN} and {$TTL}", addCaddyPeer)
@@ -44,15 +43,25 @@ func main() {
 	}()
 	defer running.unwindTo(0)
 
-	binary = filepath.Join(servers.Dir(running), "caddy")
-	if output, err := exec.Command("go", "build", "-o", binary, "github.com/breakwater-cache/breakwater/bench/caddy").CombinedOutput(); err != nil {
-		running.Fatalf("%v: %s", err, output)
+	if *binary == "" {
+		*binary = build()
 	}
 	findPeers()
 	runHits()
 	runPaths()
 	runDrills()
+	runOverload()
 	runScale()
+}
+
+// build makes the Caddy that has Breakwater and the floor, and returns its path.
+func build() string {
+	path := filepath.Join(servers.Dir(running), "caddy")
+	output, err := exec.Command("go", "build", "-o", path, "github.com/breakwater-cache/breakwater/bench/caddy").CombinedOutput()
+	if err != nil {
+		running.Fatalf("%v: %s", err, output)
+	}
+	return path
 }
 
 // stack ends what the benchmark has started, latest first.

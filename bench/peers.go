@@ -25,6 +25,9 @@ type setup struct {
 	redis      bool   // Breakwater has Redis behind it
 	options    string // more of Breakwater's
 	redisURL   string
+	sites      int    // Caddy has so many sites, instead of one for every host
+	originCap  int    // nginx and Varnish keep to this many fetches, and nginx limits each address
+	binary     string // the Caddy to run, if not the usual one
 }
 
 func (s *setup) lifetime() int { return cmp.Or(s.ttl, 3600) }
@@ -98,9 +101,16 @@ func startCaddy(s *setup, directives string) *server {
 	if s.encode {
 		directives += "\nencode"
 	}
+	sites := fmt.Sprintf("%s {\n%s\n}\n", address, directives)
+	if s.sites > 0 {
+		sites = ""
+		for n := range s.sites {
+			sites += fmt.Sprintf("http://%s%s {\n%s\n}\n", siteName(n), address, directives)
+		}
+	}
 	config := fmt.Sprintf("{\nadmin %s\nauto_https disable_redirects\nskip_install_trust\ndefault_bind 127.0.0.1\nlog {\nlevel fatal\n}\n"+
-		"servers {\nprotocols h1 h2\n}\n}\n%s {\n%s\n}\n", admin, address, directives)
-	started := s.launch(port, binary, "run", "--config", servers.Write(running, dir, "Caddyfile", config))
+		"servers {\nprotocols h1 h2\n}\n}\n%s", admin, sites)
+	started := s.launch(port, cmp.Or(s.binary, *binary), "run", "--config", servers.Write(running, dir, "Caddyfile", config))
 	started.admin = "http://" + admin
 	return started
 }
@@ -120,6 +130,15 @@ func startBreakwater(s *setup) *server {
 	return startCaddy(s, "cache {\n"+options+"\n}\n"+proxyTo(s.origin.address))
 }
 
+// startBaseline starts the other build of Breakwater, with an origin and a store of its own.
+func startBaseline(s setup, answer reply, l *load) *server {
+	s.binary, s.origin, s.redisURL = *baseline, startOrigin(answer), ""
+	started := startBreakwater(&s)
+	l.fill(started)
+	l.record(started)
+	return started
+}
+
 func startPlainCaddy(s *setup) *server { return startCaddy(s, proxyTo(s.origin.address)) }
 
 const nginxConfig = `daemon off; worker_processes WORKERS; pid DIR/pid; error_log /dev/null; worker_rlimit_nofile 16384;
@@ -129,7 +148,8 @@ http {
 	gzip on; gzip_vary on; gzip_proxied any;
 	client_body_temp_path DIR/body; proxy_temp_path DIR/temp; fastcgi_temp_path DIR/f; uwsgi_temp_path DIR/u; scgi_temp_path DIR/s;
 	proxy_cache_path DIR/cache levels=1:2 keys_zone=cache:64m max_size=SIZEm inactive=1d use_temp_path=off;
-	upstream origin { server ORIGIN max_fails=0; keepalive 256; keepalive_requests 100000000; }
+	RATE
+	upstream origin { ZONE server ORIGIN max_fails=0 max_conns=CAP; keepalive 256; keepalive_requests 100000000; }
 	server {
 		listen LISTEN backlog=4096;
 		CERTIFICATE
@@ -153,13 +173,18 @@ func startNginx(s *setup) *server {
 	if s.oneCore {
 		workers = "1"
 	}
-	config := strings.NewReplacer("WORKERS", workers, "DIR", dir, "SIZE", strconv.Itoa(s.size()), "ORIGIN", s.origin.address,
+	rate, zone := "", ""
+	if s.originCap > 0 {
+		rate = "limit_req_zone $binary_remote_addr zone=clients:10m rate=2r/s; limit_req zone=clients burst=10 nodelay;"
+		zone = "zone origin 1m;" // so that the workers share the cap
+	}
+	config := strings.NewReplacer("RATE", rate, "ZONE", zone, "CAP", strconv.Itoa(s.originCap), "WORKERS", workers, "DIR", dir, "SIZE", strconv.Itoa(s.size()), "ORIGIN", s.origin.address,
 		"LISTEN", listen, "CERTIFICATE", certificate, "TTL", strconv.Itoa(s.lifetime())).Replace(nginxConfig)
 	return s.launch(port, servers.Find("nginx"), "-e", "/dev/null", "-c", servers.Write(running, dir, "nginx.conf", config))
 }
 
 const varnishConfig = `vcl 4.1;
-backend default { .host = "%s"; }
+backend default { .host = "%s"; %s }
 sub vcl_recv {
 	unset req.http.Cookie;
 	if (req.url ~ "^/pass") { return (pass); }
@@ -174,8 +199,12 @@ func startVarnish(s *setup) *server {
 		return nil
 	}
 	dir, port := servers.Dir(running), servers.Port()
+	limit := ""
+	if s.originCap > 0 {
+		limit = fmt.Sprintf(".max_connections = %d;", s.originCap)
+	}
 	started := s.launch(port, servers.Find("varnishd"), "-F", "-j", "none", "-n", filepath.Join(dir, "work"), "-a", servers.Loopback(port), "-T", "none",
-		"-f", servers.Write(running, dir, "default.vcl", fmt.Sprintf(varnishConfig, s.origin.address, s.compressed)),
+		"-f", servers.Write(running, dir, "default.vcl", fmt.Sprintf(varnishConfig, s.origin.address, limit, s.compressed)),
 		"-s", fmt.Sprintf("malloc,%d", s.size()*1e6), "-t", strconv.Itoa(s.lifetime()),
 		"-p", "default_grace=3600", "-p", "thread_pool_min=500", "-p", "listen_depth=4096")
 	servers.Until(running, "Varnish's child runs", func() bool { return strings.Contains(started.Output(), "Child starts") })

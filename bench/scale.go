@@ -14,7 +14,8 @@ import (
 var scale = []drill{
 	{"600 MB response, with and without a length: extra memory", setup{}, huge, func(d *stage) string {
 		idle := d.memory("VmHWM")
-		if d.get(d.url+"1").size+d.get(d.url+"0").size+d.get(d.url+"2").size != 18e8 {
+		size := d.get(d.url+"1").size + d.get(d.url+"0").size + d.get(d.url+"2").size
+		if size != 18e8 {
 			running.Fatalf("a body was cut short")
 		}
 		return fmt.Sprint(d.memory("VmHWM")-idle, " MB")
@@ -111,7 +112,8 @@ func mostlyAbsent(w http.ResponseWriter, r *http.Request, n int) {
 func churn(urls int) func(*stage) string {
 	return func(d *stage) string {
 		idle := d.memory("VmRSS")
-		if (&load{path: "/post/", keys: urls}).fill(d.server); d.origin.fetches() < urls {
+		(&load{path: "/post/", keys: urls}).fill(d.server)
+		if d.origin.fetches() < urls {
 			running.Fatalf("the load failed")
 		}
 		extra := d.memory("VmHWM") - idle

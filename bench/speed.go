@@ -61,7 +61,11 @@ func startFloor(s *setup, recorded []byte) *server {
 }
 
 func runHits() {
-	t := &table{group: "hits", columns: append([]string{"Breakwater", "Floor", "Ratio"}, names(speedPeers())...)}
+	against := "Floor"
+	if *baseline != "" {
+		against = "Baseline"
+	}
+	t := &table{group: "hits", columns: append([]string{"Breakwater", against, "Ratio"}, names(speedPeers())...)}
 	one, zipped := setup{oneCore: true}, setup{oneCore: true, compressed: true}
 	with := func(s setup, edit func(*setup)) setup {
 		edit(&s)
@@ -107,7 +111,13 @@ func runHits() {
 				started := breakwater.start(&s)
 				l.fill(started)
 				recorded, before := l.record(started), s.origin.fetches()
-				cells := l.compare(row.name, started, startFloor(&s, recorded))
+				var other *server
+				if *baseline != "" {
+					other = startBaseline(s, row.reply, &l)
+				} else {
+					other = startFloor(&s, recorded)
+				}
+				cells := l.compare(row.name, started, other)
 				if s.origin.fetches() != before {
 					running.Fatalf("%s: not every request was a hit", row.name)
 				}
@@ -148,7 +158,13 @@ func runPaths() {
 			s.oneCore, s.origin = true, startOrigin(row.reply)
 			cells := scoped(func() []string {
 				started := breakwater.start(&s)
-				if l.fill(started); row.baseline == proxy {
+				l.fill(started)
+				switch {
+				case *baseline != "":
+					l.record(started)
+					row.baseline = "the other build"
+					return l.compare(row.name, started, startBaseline(s, row.reply, &l))
+				case row.baseline == proxy:
 					return l.compare(row.name, started, startPlainCaddy(&s))
 				}
 				return l.compare(row.name, started, startFloor(&s, l.record(started)))

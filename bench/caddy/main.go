@@ -59,7 +59,8 @@ func (f *Floor) ServeHTTP(w http.ResponseWriter, _ *http.Request, _ caddyhttp.Ha
 	for i, name := range f.names {
 		header[name] = f.values[i]
 	}
-	if w.WriteHeader(f.status); len(f.body) > 0 {
+	w.WriteHeader(f.status)
+	if len(f.body) > 0 {
 		_, _ = w.Write(f.body)
 	}
 	return nil
@@ -69,7 +70,9 @@ func main() {
 	caddy.RegisterModule(new(Floor))
 	httpcaddyfile.RegisterHandlerDirective("floor", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
 		var f Floor
-		if h.Next(); !h.AllArgs(&f.File) {
+		h.Next()
+		complete := h.AllArgs(&f.File)
+		if !complete {
 			return nil, h.ArgErr()
 		}
 		return &f, nil
