@@ -37,8 +37,10 @@ type round struct {
 
 	beforeDip float64 // the limit to go back to; 0 unless this round is a dip
 	climbs    int     // raises since the last cut
-	drained   mean    // the slowdown while the origin drained
-	descent   descent
+	highDips  int     // dips in a row that left latency high
+	// These are the slowdowns of the requests sent early and late as the queue formed.
+	early, late mean
+	descent     descent
 }
 
 // descent is a series of rounds with high latency, which cuts should bring down.
@@ -63,10 +65,7 @@ func (c *controller) setLimit(limit float64, now time.Duration) {
 func (c *controller) measure(p *Permit, slowdown float64, now time.Duration) {
 	r, s := &c.round, p.shape
 	if c.phase == draining {
-		if p.sentAt >= (c.episode.since+c.episode.began)/2 {
-			r.drained.add(slowdown)
-			r.descent = descent{level: float64(c.episode.level), slowdown: r.drained.value}
-		}
+		c.measureDrain(p, slowdown)
 		return
 	}
 	if c.phase == settling {
@@ -92,12 +91,30 @@ func (c *controller) measure(p *Permit, slowdown float64, now time.Duration) {
 	if r.count < minSamples || now-r.began < max(durationOf(c.typical.log+max(slowdown, 0)), slack) {
 		return
 	}
+	if r.beforeDip > 0 && now-r.began < 5*c.typical.usual { // slower nodes need the time
+		return
+	}
 	doubt := math.Sqrt(max(r.squares/n-slowdown*slowdown, 0) / (n - 1))
 	if doubt < precision || slowdown-3*doubt > longQueue || slowdown+3*doubt < someQueue || r.count >= maxSamples {
 		r.number++
 		slowdown += c.calibrate()
 		r.slowdown = max(slowdown, 0)
 		c.setLimit(c.nextLimit(slowdown, doubt, r.levels/n, now), now)
+	}
+}
+
+// measureDrain takes in a request from before the limit. If those sent later took no
+// longer, there may be no queue, and the first round can confirm it.
+func (c *controller) measureDrain(p *Permit, slowdown float64) {
+	r, e := &c.round, &c.episode
+	if p.sentAt >= (e.since+e.began)/2 {
+		r.late.add(slowdown)
+	} else if p.sentAt >= e.since {
+		r.early.add(slowdown)
+	}
+	r.descent = descent{}
+	if r.early.count >= 3 && r.late.count >= 3 && r.late.value-r.early.value < noQueue {
+		r.descent = descent{level: float64(e.level), slowdown: r.late.value}
 	}
 }
 
@@ -186,12 +203,16 @@ func (c *controller) afterDip(slowdown, doubt float64) float64 {
 	r := &c.round
 	limit := r.beforeDip
 	r.beforeDip = 0
+	r.highDips++
+	if slowdown < longQueue {
+		r.highDips = 0
+	}
 	switch {
-	case slowdown+2*doubt < -noQueue: // the usual times had a queue in them, and may still
+	case slowdown+2*doubt < -noQueue: // the usual times had a queue in them
 		c.relearn(slowdown)
-		r.beforeDip = c.limit
-		return c.limit * dipDepth
-	case slowdown-doubt > longQueue:
+		return c.limit
+	case r.highDips >= 2 || slowdown-doubt > farSlower:
+		r.highDips = 0
 		c.relearn(slowdown)
 		return max(limit, c.limit*math.Exp(slowdown))
 	}
