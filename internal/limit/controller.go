@@ -22,7 +22,7 @@ const (
 	// With manyAbandoned requests in flight, there are few others to judge by.
 	manyAbandoned = 32
 	// A limit that nobody waits for is kept for as long as it was needed, within these.
-	minMemory, maxMemory = 2 * time.Second, time.Minute
+	minMemory, maxMemory = 2 * time.Second, 5 * time.Minute
 	// While nothing is answered, a request goes past the limit at doubling intervals.
 	minProbeGap, maxProbeGap = 250 * time.Millisecond, 10 * time.Second
 )

@@ -76,7 +76,7 @@ func (c *controller) scan(now time.Duration) {
 		age := now - p.sentAt
 		if p.flight.unwatched {
 			unwatched++
-			if c.presumedDone(p, c.usualOf(p.shape), age) {
+			if c.presumedDone(p, age) {
 				counted := p.flight.counted
 				c.remove(p)
 				if counted {
@@ -92,7 +92,7 @@ func (c *controller) scan(now time.Duration) {
 		case c.passedAt-p.sentAt > c.parkAge(): // a long poll, or a request that has hung by itself
 			p.shape.overtaken++
 			c.park(p)
-		case c.phase != open && p.shape.overtaken >= pollsSeen && c.presumedDone(p, c.typical.usual, age):
+		case c.phase != open && p.shape.overtaken >= pollsSeen && !c.stalled && age > c.typical.usual:
 			c.park(p)
 		case p.flight.late && p.sentAt > c.overtakenAt:
 			stalled = true
@@ -105,7 +105,8 @@ func (c *controller) parkAge() time.Duration { return max(minParkAge, 8*c.typica
 
 // presumedDone reports whether the origin should have finished a request whose end
 // cannot be seen.
-func (c *controller) presumedDone(p *Permit, usual, age time.Duration) bool {
+func (c *controller) presumedDone(p *Permit, age time.Duration) bool {
+	usual := c.usualOf(p.shape)
 	if p.sentAt < c.overtakenAt {
 		return age >= min(usual, c.parkAge())
 	}

@@ -35,17 +35,20 @@ type round struct {
 	sum, squares, levels float64
 	shapes               []*shape
 
-	beforeDip float64 // the limit to go back to; 0 unless this round is a dip
-	climbs    int     // raises since the last cut
-	highDips  int     // dips in a row that left latency high
+	beforeDip  float64 // the limit to go back to; 0 unless this round is a dip
+	throughput float64 // the logarithm of the best since the last cut, in the origin's usual times
+	climbs     int     // raises since the last cut
+	highDips   int     // dips in a row that left latency high
 	// These are the slowdowns of the requests sent early and late as the queue formed.
 	early, late mean
+	helped      bool // a round has had low latency
 	descent     descent
 }
 
 // descent is a series of rounds with high latency, which cuts should bring down.
 type descent struct {
 	level, slowdown float64 // when the slowdown last changed
+	rounds          int     // since then
 }
 
 func (r *round) clear() {
@@ -145,31 +148,41 @@ func (c *controller) calibrate() (added float64) {
 // nextLimit decides on a round in which about level requests were in flight.
 func (c *controller) nextLimit(slowdown, doubt, level float64, now time.Duration) float64 {
 	r := &c.round
+	r.helped = r.helped || slowdown < longQueue
 	if r.beforeDip > 0 {
 		return c.afterDip(slowdown, doubt)
 	}
-	if slowdown < longQueue {
-		r.descent = descent{}
-	}
-	slower := slowdown >= longQueue && r.descent.isFutile(slowdown, level, r.number == 1)
+	// Once a limit has lowered latency, the queue was real. If latency is high again,
+	// other nodes may be the cause, and only a dip can tell.
+	slower := !r.helped && r.descent.isFutile(slowdown, level, r.number == 1)
 	switch {
 	case slower:
 		limit := min(r.descent.level, 2*level) * math.Exp(slowdown)
 		c.relearn(slowdown)
 		return limit
-	case slowdown >= longQueue+smallShare/c.limit:
+	case slowdown >= longQueue+smallShare/c.limit, r.lostThroughput(slowdown-doubt, level):
 		r.climbs = 0
 		return min(c.limit, level) * max(math.Exp(someQueue-slowdown), 0.5)
 	case r.lastHeld < r.began:
 		return c.limit
 	case c.refusals.wall > 0:
 		return c.refusals.raise(c.limit, now)
-	case slowdown < noQueue:
+	}
+	if r.climbs == 0 || math.Log(level)-slowdown > r.throughput {
+		r.throughput = math.Log(level) - slowdown
+	}
+	r.climbs++
+	if slowdown < noQueue && r.climbs > 1 {
 		return 2 * c.limit
 	}
 	// The steps grow, since an origin with room to spare does not get slower with them.
-	r.climbs++
-	return c.limit*max(math.Exp(someQueue-slowdown), min(1+0.05*float64(r.climbs), 2)) + 0.25
+	return c.limit*min(max(math.Exp(someQueue-slowdown), 1+0.05*float64(r.climbs)), 2) + 0.25
+}
+
+// lostThroughput reports whether raising the limit has made the origin do less, as
+// one that thrashes does.
+func (r *round) lostThroughput(slowdown, level float64) bool {
+	return r.climbs > 0 && level >= minQueue && slowdown > someQueue && math.Log(level)-slowdown < r.throughput-0.03
 }
 
 // isFutile takes in a round with high latency, and reports whether fewer requests
@@ -177,11 +190,14 @@ func (c *controller) nextLimit(slowdown, doubt, level float64, now time.Duration
 func (d *descent) isFutile(slowdown, level float64, first bool) bool {
 	// Behind a queue, latency would have fallen in proportion to the level.
 	tolerance := min(max(math.Log(d.level/level)/2, noQueue), someQueue)
-	if d.level < minQueue || math.Abs(slowdown-d.slowdown) > tolerance {
+	if d.level == 0 || math.Abs(slowdown-d.slowdown) > tolerance {
 		*d = descent{level: level, slowdown: slowdown}
 		return false
 	}
-	// Other nodes' requests can keep latency a little high for a while.
+	d.rounds++
+	if d.level < minQueue { // there is little left to cut
+		return d.rounds >= 3
+	}
 	return level <= 0.3*d.level || level <= 0.6*d.level && (first || slowdown > farSlower)
 }
 
@@ -211,13 +227,13 @@ func (c *controller) afterDip(slowdown, doubt float64) float64 {
 	case slowdown+2*doubt < -noQueue: // the usual times had a queue in them
 		c.relearn(slowdown)
 		return c.limit
-	case r.highDips >= 2 || slowdown-doubt > farSlower:
+	case r.highDips >= 2 || slowdown-doubt > farSlower+someQueue:
 		r.highDips = 0
 		c.relearn(slowdown)
 		return max(limit, c.limit*math.Exp(slowdown))
 	}
 	r.climbs = 0
-	return min(limit, c.limit*2*headroom)
+	return min(limit, 2*c.limit)
 }
 
 // relearn takes the round's latencies as the usual ones.
@@ -235,4 +251,6 @@ func (c *controller) relearn(slowdown float64) {
 	}
 	c.typical.shift(slowdown)
 	c.round.slowdown, c.round.descent = 0, descent{}
+	c.round.helped = c.round.helped && slowdown < 0
+	c.round.throughput += slowdown
 }

@@ -27,3 +27,16 @@ func TestCountsDecay(t *testing.T) {
 	assert.InDelta(t, 1, counts.Add("a", 1, start.Add(time.Hour)), 0.01)
 	assert.Zero(t, counts.Get("b", start.Add(time.Hour)))
 }
+
+func TestRecentKeepsWhatIsUsed(t *testing.T) {
+	recent := Recent[int, int]{Size: 10}
+	recent.Put(-1, 7)
+	for i := range 1000 {
+		recent.Put(i, i)
+		value, _ := recent.Get(-1)
+		require.Equal(t, 7, value)
+		require.LessOrEqual(t, len(recent.newer)+len(recent.older), 20)
+	}
+	_, kept := recent.Get(0)
+	assert.False(t, kept)
+}
