@@ -57,6 +57,7 @@ func newCrowd() *crowd {
 type standing struct {
 	client, shape, site *tally
 	handicap            float64
+	wanted              bool // clients have been seen waiting on it, so 0 means that they have left
 }
 
 func (c *crowd) count(p *Permit, h *history, now time.Duration) standing {
@@ -88,7 +89,8 @@ func (c *crowd) weigh(p *Permit, now time.Duration) float64 {
 	if p.request.Waiters != nil {
 		waiters = p.request.Waiters.Load()
 	}
-	if p.request.Background && waiters <= 0 {
+	s.wanted = s.wanted || waiters > 0
+	if waiters <= 0 && (p.request.Background || s.wanted) {
 		weight += backgroundWeight
 	}
 	return weight/float64(max(waiters, 1)) + s.site.get(now)/all

@@ -22,8 +22,8 @@ type Request struct {
 	Patience time.Duration
 	// Cap is a further limit that it must keep to. It may be nil.
 	Cap *Cap
-	// Waiters is how many clients wait on it, which may grow while it queues. It
-	// may be nil.
+	// Waiters is how many clients wait on it, its own included, which may change while
+	// it queues. It may be nil.
 	Waiters *atomic.Int32
 	// URL is a hash of its host and URL, or 0.
 	URL uint64
