@@ -2,7 +2,6 @@ package limit
 
 import (
 	"math"
-	"slices"
 	"time"
 )
 
@@ -11,16 +10,11 @@ const (
 	// minCeiling is how many unanswered requests an origin that has shown no queue
 	// may have. It bounds one that hangs before its usual times are known.
 	minCeiling = 2048
-	// minQueue is the fewest requests in flight that are worth a limit.
-	minQueue = 8
 	// headroom is the limit as a multiple of what the origin can work on at once.
 	// The excess keeps it busy.
 	headroom = 1.4
 	// maxTrials is how many of a shape's requests may show that it does not queue.
-	maxTrials     = 3
-	maxLateShapes = 64
-	// With manyAbandoned requests in flight, there are few others to judge by.
-	manyAbandoned = 32
+	maxTrials = 3
 	// A limit that nobody waits for is kept for as long as it was needed, within these.
 	minMemory, maxMemory = 2 * time.Second, 5 * time.Minute
 	// While nothing is answered, a request goes past the limit at doubling intervals.
@@ -47,6 +41,8 @@ type controller struct {
 
 	typical    timing // of all shapes together
 	streak     streak // likewise
+	oldStreak  streak // of the shapes that are not new
+	newShapeAt time.Duration
 	reviewedAt time.Duration
 	openedAt   time.Duration
 
@@ -158,6 +154,9 @@ func (c *controller) answered(p *Permit, status int, now time.Duration) {
 // learn brings the usual times up to date with a response.
 func (c *controller) learn(p *Permit, f flight, log float64, now time.Duration) {
 	s := p.shape
+	if f.pioneer > 0 {
+		c.newShapeAt = now
+	}
 	switch {
 	case f.pioneer > 0 && c.phase == open:
 		s.learnFirst(log, f, now)
@@ -171,52 +170,6 @@ func (c *controller) learn(p *Permit, f flight, log float64, now time.Duration) 
 	if s.samples > 0 && f.counted {
 		c.typical.samples = min(c.typical.samples+1, 32)
 		c.typical.shift((s.log - c.typical.log) / float64(c.typical.samples))
-	}
-}
-
-// prompt notes a response that was on time.
-func (c *controller) prompt(p *Permit, latency, now time.Duration) {
-	s, level, e := p.shape, p.flight.level, &c.episode
-	s.streak.prompt(p.sentAt)
-	c.streak.prompt(p.sentAt)
-	c.ceiling = max(c.ceiling, 2*level)
-	if !c.exempt(s) {
-		c.passedAt = max(c.passedAt, p.sentAt)
-	}
-	// One that passed what was taken for a queue shows that there is none, or at
-	// least none for its shape.
-	if c.phase == open || e.culprit == nil || c.round.number > 0 || 2*level < e.level || float64(level) <= 2*c.limit {
-		return
-	}
-	if s == e.culprit {
-		c.reopen(now)
-	} else if latency <= lateAfter(max(e.culprit.usual, min(s.usual, minSpan))) && !c.exempt(s) {
-		s.exemptIn, c.newlyExempt = e.number, true
-	}
-}
-
-// late notes a request that has had longer than it should need.
-func (c *controller) late(p *Permit, now time.Duration) {
-	p.flight.late = true
-	if p.sentAt < c.openedAt {
-		return
-	}
-	s := p.shape
-	for _, run := range [...]*streak{&s.streak, &c.streak} {
-		if run.first < c.openedAt {
-			run.length = 0
-		}
-		run.late(p.sentAt)
-		blind := c.unwatched >= manyAbandoned && 2*c.unwatched > c.used
-		if c.phase == open && c.used >= minQueue && (run.showsQueue(s.deadline(now)/4, now) || blind && run.length >= 2) {
-			c.begin(s, run.first, now)
-		}
-	}
-	if e := &c.episode; c.phase != open && len(e.late) < maxLateShapes && !slices.Contains(e.late, s) {
-		e.late = append(e.late, s)
-	}
-	if c.exempt(s) && s.streak.length >= 4 {
-		s.exemptIn = 0
 	}
 }
 

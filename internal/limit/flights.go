@@ -61,6 +61,11 @@ func (fs *flights) park(p *Permit) {
 // remove forgets a request whose time will not be learned from, or just has been.
 func (fs *flights) remove(p *Permit) {
 	fs.park(p)
+	p.dropSample()
+}
+
+// dropSample lets another request be one of the shape's first samples.
+func (p *Permit) dropSample() {
 	if p.flight.pioneer > 0 {
 		p.flight.pioneer = 0
 		p.shape.pioneers--

@@ -44,6 +44,7 @@ func (p *Permit) Abandon() {
 	p.advance(answered, func(o *Origin, _ time.Duration) {
 		if o.control != nil {
 			p.flight.unwatched = true
+			p.dropSample()
 		}
 	})
 }
