@@ -3,17 +3,15 @@ package breakwater
 import (
 	"net/url"
 	"slices"
-	"sync/atomic"
 
 	"github.com/breakwater-cache/breakwater/internal/admin"
+	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/purge"
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
 
-var purgeCount atomic.Uint64
-
-// backend shows one configuration's cache blocks to the admin API and the metrics.
+// backend shows one config's cache blocks to the admin API and the metrics.
 type backend struct{ app *App }
 
 func (b backend) Blocks() []admin.Block {
@@ -22,13 +20,14 @@ func (b backend) Blocks() []admin.Block {
 	for _, h := range b.app.handlers {
 		block := admin.Block{
 			Name: h.plain.Name, Site: h.plain.ID, Route: h.route, Settings: h.settings, Guards: h.plan.Guards,
-			Counters: h.counters, Limits: h.limits, Store: slices.Index(b.app.tiers, h.tier),
+			Counters: h.counters, Cookies: h.cookies, Churn: h.churn, Store: slices.Index(b.app.storages, h.storage),
+			Origins: h.origins(),
 		}
 		for _, g := range h.guards {
 			block.Filters = append(block.Filters, admin.Filter{
 				Settings: &g.BloomSettings, Loader: g.loader,
 				IDOf:  func(u *url.URL) string { return g.idReader()(u) },
-				Knows: func(id string) bool { return h.knows(g, id) },
+				Knows: g.loader.Knows,
 			})
 		}
 		blocks = append(blocks, block)
@@ -39,14 +38,31 @@ func (b backend) Blocks() []admin.Block {
 func (b backend) Stores() []admin.Store {
 	b.app.start()
 	var stores []admin.Store
-	for _, t := range b.app.tiers {
-		stores = append(stores, admin.Store{Memory: t.store.Memory(), Redis: t.redis, InFlight: t.budget.Used()})
+	for _, s := range b.app.storages {
+		stores = append(stores, admin.Store{Memory: s.cache.Memory(), Redis: s.redis, InFlight: s.budget.Used()})
 	}
 	return stores
 }
 
-func (backend) Purge(request purge.Request) (purge.Result, error) { return runPurge(request, nil) }
-func (backend) Purges() uint64                                    { return purgeCount.Load() }
-func (backend) AddIDs(known redis.IDs) error                      { return addIDs(known) }
-func (backend) Spellings(u *url.URL) []string                     { return spellings(u) }
-func (backend) LastReason(host, uri string) outcome.Reason        { return notes.Get(host, uri) }
+// origins returns the limits that the block's requests can meet.
+func (h *Handler) origins() []*limit.Origin {
+	if !h.settings.AdaptiveLimit {
+		return []*limit.Origin{h.fixed}
+	}
+	var origins []*limit.Origin
+	for _, name := range h.plan.Upstreams() {
+		origins = append(origins, h.app.upstreams[name])
+	}
+	return origins
+}
+
+func (b backend) runtime() *runtime {
+	b.app.start()
+	return b.app.runtime
+}
+
+func (b backend) Purge(r purge.Request) (purge.Result, error) { return b.runtime().purge(r, nil) }
+func (b backend) Purges() uint64                              { return b.runtime().purges.Load() }
+func (b backend) AddIDs(known redis.IDs) error                { return b.runtime().addIDs(known) }
+func (b backend) NormalizedURIs(u *url.URL) []string          { return b.runtime().normalizedURIs(u) }
+func (b backend) LastReason(host, uri string) outcome.Reason  { return b.runtime().notes.Get(host, uri) }

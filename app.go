@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -15,9 +14,8 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/admin"
 	"github.com/breakwater-cache/breakwater/internal/config"
-	"github.com/breakwater-cache/breakwater/internal/respond"
+	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/routes"
-	"github.com/breakwater-cache/breakwater/internal/stats"
 )
 
 // App holds the defaults for every cache handler. It turns nothing on.
@@ -30,9 +28,11 @@ type App struct {
 	ready    atomic.Bool
 	err      error // what only the whole route tree could show
 
-	tiers        []*tier
-	queryFilters []*Handler // one for each way of filtering queries
-	shared       []any      // keys in the pool
+	runtime      *runtime
+	storages     []*storage
+	upstreams    map[string]*limit.Origin // the adaptive limits
+	queryFilters []*Handler               // one for each way of filtering queries
+	shared       []any                    // keys in the pool
 }
 
 // CaddyModule returns the Caddy module information.
@@ -62,16 +62,14 @@ func (a *App) Stop() error { return nil }
 // Backend implements admin.App.
 func (a *App) Backend() admin.Backend { return backend{a} }
 
-// Cleanup gives up the shared state, which the next configuration has already
-// taken if it wants it.
+// Cleanup gives up the shared state, which the next config has already taken if
+// it wants it.
 func (a *App) Cleanup() error {
 	for _, h := range a.handlers {
 		h.writes.Flush()
 	}
-	running.remove(a)
-	// If this configuration failed to load, the old one gets its sizes back.
-	if rest := running.all(); len(rest) > 0 && rest[len(rest)-1].ready.Load() {
-		rest[len(rest)-1].sizeTiers()
+	if a.runtime != nil {
+		a.runtime.remove(a)
 	}
 	for _, key := range a.shared {
 		_, _ = pool.Delete(key) // no destructor fails
@@ -80,7 +78,10 @@ func (a *App) Cleanup() error {
 	return nil
 }
 
+// startHandlers does all that needs the whole route tree.
 func (a *App) startHandlers() {
+	a.runtime = share(a, "runtime", func() *runtime { return &runtime{named: map[string]map[[32]byte]bool{}} })
+	a.upstreams = map[string]*limit.Origin{}
 	places := a.locate()
 	equals := map[string][]*Handler{}
 	for _, h := range a.handlers {
@@ -90,40 +91,48 @@ func (a *App) startHandlers() {
 		}
 	}
 	for _, h := range a.handlers {
-		name, site, plan := "unplaced", "", routes.Unplaced("the cache is in an error route, a response route or a named route with several callers")
-		if len(places[h]) == 1 {
-			place := places[h][0]
-			site, h.route, h.namesHosts = place.Site(), place.Route(), place.Hosts() != nil
-			name = fmt.Sprintf("%.60s#%x", site, h.scope(place.Signature(), equals[place.Signature()]))
-			plan = place.Plan(routes.Options{Trusted: h.settings.Trusted, IgnoredQuery: h.settings.Keys.IgnoreQuery})
-		}
-		if err := h.checkPlaceholders(plan); err != nil {
-			a.err, plan = err, routes.Unplaced(err.Error())
-		}
-		h.start(cmp.Or(h.Name, name), site, plan)
+		a.err = cmp.Or(a.err, h.inherit(places))
 	}
-	// A Redis store replays the fleet's ids as it opens, so the guards come first.
-	running.add(a)
-	tiers := a.openTiers()
 	for _, h := range a.handlers {
-		h.tier = tiers[h.settings.Store]
-		h.responder = respond.Responder{
-			Memory: h.store.Memory(), Compress: h.settings.Compress, BodyIsRead: h.plan.BodyIsRead, HeaderIsEdited: h.plan.HeaderIsEdited,
-		}
-		if !slices.Contains(a.tiers, h.tier) {
-			a.tiers = append(a.tiers, h.tier)
+		a.place(h, places[h], equals)
+	}
+	// A Redis store replays the fleet's ids as it opens, so the Bloom guards come first.
+	a.runtime.add(a)
+	storages := a.runtime.storagesFor(a)
+	for _, h := range a.handlers {
+		h.use(storages[h.settings.Store])
+		if !slices.Contains(a.storages, h.storage) {
+			a.storages = append(a.storages, h.storage)
 		}
 		if !slices.ContainsFunc(a.queryFilters, func(other *Handler) bool { return other.queryFilter == h.queryFilter }) {
 			a.queryFilters = append(a.queryFilters, h)
 		}
 	}
-	a.sizeTiers()
 	a.ready.Store(true)
+	a.runtime.putInCharge(a)
 }
 
-// scope tells a handler from all others, and from those with the same signature
+// place starts a handler with what its place in the routes means for it.
+func (a *App) place(h *Handler, places []routes.Place, equals map[string][]*Handler) {
+	name, site := "unplaced", ""
+	plan := routes.Unplaced("the cache is in an error route, a response route or a named route with several callers")
+	if len(places) == 1 {
+		place := places[0]
+		signature := place.Signature()
+		site, h.route, h.namesHosts = place.Site(), place.Route(), place.Hosts() != nil
+		name = fmt.Sprintf("%.60s#%x", site, h.identity(signature, equals[signature]))
+		h.routes = sha256.Sum256(fmt.Append(nil, signature, place.Digest()))
+		plan = place.Plan(routes.Options{Trusted: h.settings.Trusted, IgnoredQuery: h.settings.Keys.IgnoreQuery})
+	}
+	if err := h.checkPlaceholders(plan); err != nil {
+		a.err, plan = err, routes.Unplaced(err.Error())
+	}
+	h.start(cmp.Or(h.Name, name), site, plan)
+}
+
+// identity tells a handler from all others, and from those with the same signature
 // in such a way that none inherits another's entries when they come and go.
-func (h *Handler) scope(signature string, equals []*Handler) []byte {
+func (h *Handler) identity(signature string, equals []*Handler) []byte {
 	identity := fmt.Appendln(nil, signature, slices.Index(equals, h), len(equals))
 	if slices.ContainsFunc(equals, func(other *Handler) bool { return other.server != h.server }) {
 		identity = fmt.Appendln(identity, h.server.Listen)
@@ -151,70 +160,6 @@ func (a *App) locate() map[*Handler][]routes.Place {
 		}
 	}
 	return places
-}
-
-// pool holds what outlives a configuration.
-var pool = caddy.NewUsagePool()
-
-// notes are for all blocks together, like the URLs that people ask about.
-var notes stats.Notes
-
-type pooled struct{ value any }
-
-func (p pooled) Destruct() error {
-	if closer, ok := p.value.(interface{ Close() }); ok {
-		closer.Close()
-	}
-	return nil
-}
-
-// share returns the T that has this key, making it if no configuration has it.
-func share[T any](a *App, key any, create func() T) T {
-	key = [2]any{reflect.TypeFor[T](), key}
-	found, _, _ := pool.LoadOrNew(key, func() (caddy.Destructor, error) { return pooled{create()}, nil })
-	a.shared = append(a.shared, key)
-	return found.(pooled).value.(T)
-}
-
-// running lists the apps that have started: one, or two during a reload.
-var running appList
-
-type appList struct {
-	mu   sync.Mutex
-	apps []*App
-}
-
-func (l *appList) add(a *App) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.apps = append(slices.Clip(l.apps), a)
-}
-
-func (l *appList) remove(a *App) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.apps = slices.DeleteFunc(slices.Clone(l.apps), func(other *App) bool { return other == a })
-}
-
-func (l *appList) all() []*App {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.apps
-}
-
-// tiers returns every store in use.
-func (l *appList) tiers() (tiers []*tier) {
-	for _, a := range l.all() {
-		if !a.ready.Load() {
-			continue
-		}
-		for _, t := range a.tiers {
-			if !slices.Contains(tiers, t) {
-				tiers = append(tiers, t)
-			}
-		}
-	}
-	return tiers
 }
 
 var (

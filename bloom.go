@@ -24,17 +24,20 @@ import (
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
 
-// guard is a Bloom guard: it rations the requests for ids that are not known to
+// bloomGuard rations the requests for ids that are not known to
 // exist. Sources go out of date, so it refuses such a request only when others
 // like it keep getting 404.
-type guard struct {
+type bloomGuard struct {
 	config.BloomSettings
 	matchers  routes.Matchers
 	loader    *ids.Loader
 	allowance *ids.Allowance // nil with `probe 0`
 }
 
-func (g *guard) start(h *Handler, name string) {
+func (g *bloomGuard) start(h *Handler, name string) {
+	if g.loader != nil { // it is inherited, and another block has started it
+		return
+	}
 	match, _ := json.Marshal(g.Match) // it cannot fail, since it was parsed from JSON
 	identity := [3]string{name, string(match), g.ID}
 	if g.Probe > 0 {
@@ -59,7 +62,7 @@ func (g *guard) start(h *Handler, name string) {
 }
 
 // idOf returns a request's id, or "" if the guard does not cover it.
-func (g *guard) idOf(r *http.Request) string {
+func (g *bloomGuard) idOf(r *http.Request) string {
 	captured, matched, _ := g.matchers.Match(r)
 	if !matched {
 		return ""
@@ -68,7 +71,7 @@ func (g *guard) idOf(r *http.Request) string {
 }
 
 // idReader returns idOf for bare URLs, to be used by one goroutine at a time.
-func (g *guard) idReader() func(*url.URL) string {
+func (g *bloomGuard) idReader() func(*url.URL) string {
 	u := new(url.URL)
 	r := caddyhttp.PrepareRequest(&http.Request{Method: http.MethodGet, URL: u, Header: http.Header{}}, caddy.NewReplacer(), nil, nil)
 	original := detach.Original(r).URL
@@ -79,40 +82,37 @@ func (g *guard) idReader() func(*url.URL) string {
 	}
 }
 
-// knows reports whether an id may exist.
-func (*Handler) knows(g *guard, id string) bool { return g.loader.Knows(id) }
-
-// askGuard has the first guard that covers a request refuse it, or give it a probe.
-func (h *Handler) askGuard(q *request) (refused bool, err error) {
+// askBloomGuards has the first guard that covers a request refuse it, or give it
+// a probe. It returns the status and reason of a refusal, or outcome.None.
+func (q *request) askBloomGuards() (status int, reason outcome.Reason) {
+	h := q.h
 	if len(h.guards) == 0 {
-		return false, nil
+		return 0, outcome.None
 	}
 	sent := q.asSent()
 	if ids.Downloading(sent.URL) { // a guard is reading its source from this site
-		return false, nil
+		return 0, outcome.None
 	}
 	for _, g := range h.guards {
 		if id := g.idOf(sent); id != "" {
-			status, reason := h.vet(q, g, id)
-			if reason == outcome.None {
-				break
-			} else if reason != outcome.Overloaded {
+			status, reason = h.vet(q, g, id)
+			if reason != outcome.Overloaded {
 				status = cmp.Or(g.Reject, status)
 			}
-			return true, h.refuse(q, status, reason)
+			return status, reason
 		}
 	}
-	return false, nil
+	return 0, outcome.None
 }
 
 // vet returns the status and reason of a refusal, or outcome.None.
-func (h *Handler) vet(q *request, g *guard, id string) (status int, reason outcome.Reason) {
+func (h *Handler) vet(q *request, g *bloomGuard, id string) (status int, reason outcome.Reason) {
 	switch {
 	case g.Pattern != nil && !g.Pattern.MatchString(id):
 		return http.StatusNotFound, outcome.Pattern
-	case h.knows(g, id):
+	case g.loader.Knows(id):
 		if g.allowance != nil {
-			q.probe = &probe{guard: g, who: ids.Requester{Client: traffic.ClientOf(q.r)}}
+			q.probe = &bloomProbe{guard: g, who: ids.Requester{Client: traffic.ClientOf(q.r)}}
 		}
 		return 0, outcome.None
 	case g.allowance == nil:
@@ -123,7 +123,7 @@ func (h *Handler) vet(q *request, g *guard, id string) (status int, reason outco
 	err := g.allowance.Borrow(q.r.Context(), who, h.settings.QueueTimeout, func() bool { return g.loader.Has(id) })
 	switch {
 	case err == nil:
-		q.probe = &probe{guard: g, who: who, unknownID: id}
+		q.probe = &bloomProbe{guard: g, who: who, unknownID: id}
 	case errors.Is(err, ids.ErrSpent):
 		g.loader.NoteFlood()
 		// The page may exist, and a 404 would make a search engine drop it.
@@ -134,11 +134,11 @@ func (h *Handler) vet(q *request, g *guard, id string) (status int, reason outco
 	return 0, outcome.None
 }
 
-// probe tells a guard what became of a request that it let through. For an
+// bloomProbe tells a guard what became of a request that it let through. For an
 // unknown id it holds a borrowed token. The fetch takes the probe over from the
 // request, so that hanging up does not return the token. Its methods accept nil.
-type probe struct {
-	guard     *guard
+type bloomProbe struct {
+	guard     *bloomGuard
 	who       ids.Requester
 	unknownID string // empty if the id was known, so that no token was borrowed
 	found     atomic.Bool
@@ -147,13 +147,13 @@ type probe struct {
 
 // settle ends the probe with the origin's status. It spends the token if the
 // page is absent, or if the client left before the origin answered.
-func (p *probe) settle(status int) {
-	p.adopt(status)
-	p.end(rules.IsNegative(status) || status == statusClientGone)
+func (p *bloomProbe) settle(status int) {
+	p.learn(status)
+	p.end(rules.IsNegative(status) || status == rules.StatusClientGone)
 }
 
-// adopt learns the id if a response's status shows that it exists.
-func (p *probe) adopt(status int) {
+// learn remembers the id if a response's status shows that it exists.
+func (p *bloomProbe) learn(status int) {
 	if p == nil || status/100 != 2 && status != http.StatusNotModified {
 		return
 	}
@@ -164,9 +164,9 @@ func (p *probe) adopt(status int) {
 }
 
 // giveBack ends the probe without spending its token, unless it has ended.
-func (p *probe) giveBack() { p.end(false) }
+func (p *bloomProbe) giveBack() { p.end(false) }
 
-func (p *probe) end(missed bool) {
+func (p *bloomProbe) end(missed bool) {
 	if p == nil {
 		return
 	}
@@ -186,32 +186,30 @@ func (p *probe) end(missed bool) {
 }
 
 // addIDs tells the guards, here and on the other nodes, that ids exist.
-func addIDs(known redis.IDs) error {
+func (rt *runtime) addIDs(known redis.IDs) error {
 	var err error
-	for _, t := range addToGuards(known) {
-		if t.redis != nil {
-			err = cmp.Or(err, t.redis.Announce(known))
+	for _, s := range rt.addToGuards(known) {
+		if s.redis != nil {
+			err = cmp.Or(err, s.redis.Announce(known))
 		}
 	}
 	return err
 }
 
-func addIDsHere(known redis.IDs) { addToGuards(known) }
-
 // addToGuards adds ids on this node. It returns the stores of the cache blocks
 // whose guards cover any of them.
-func addToGuards(known redis.IDs) (tiers []*tier) {
-	for _, a := range running.all() {
+func (rt *runtime) addToGuards(known redis.IDs) (storages []*storage) {
+	for _, a := range rt.apps() {
 		for _, h := range a.handlers {
 			if known.Name != "" && known.Name != h.plain.Name {
 				continue
 			}
-			if took := h.add(known); took && a.ready.Load() && !slices.Contains(tiers, h.tier) {
-				tiers = append(tiers, h.tier)
+			if took := h.add(known); took && a.ready.Load() && !slices.Contains(storages, h.storage) {
+				storages = append(storages, h.storage)
 			}
 		}
 	}
-	return tiers
+	return storages
 }
 
 func (h *Handler) add(known redis.IDs) (took bool) {

@@ -41,7 +41,8 @@ func parseDirective(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error)
 
 // parseGlobalOption parses the global `cache { ... }`.
 func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
-	if d.Next(); earlier != nil {
+	d.Next()
+	if earlier != nil {
 		return nil, d.Err("there is already a global cache block; join the two")
 	}
 	options, err := parseOutsideSite(d.NextSegment())
@@ -88,7 +89,8 @@ type option struct {
 }
 
 func (p *parser) parse() error {
-	if p.Next(); p.NextArg() {
+	p.Next()
+	if p.NextArg() {
 		return p.Errf("%q is not a matcher; options go in a block, such as `cache { ttl 1m }` with each on its own line", p.Val())
 	}
 	return p.block("cache", p.cacheSyntax())
@@ -176,19 +178,21 @@ func (p *parser) cacheSyntax() syntax {
 		"max_stale_on_error": one("<duration>|forever", &o.MaxStaleOnError),
 		"inactive":           one("<duration>", &o.Inactive),
 
-		"origin_concurrency":   one("<n>", &o.OriginConcurrency),
+		"origin_concurrency":   one("auto|<n>|unlimited", &o.OriginConcurrency),
 		"degraded_concurrency": one("<n>", &o.DegradedConcurrency),
 		"queue_timeout":        one("<duration>", &o.QueueTimeout),
 
-		"bypass":         p.matcher(&o.Bypass),
-		"ignore_cookies": list("<name>...", &o.IgnoreCookies),
-		"bypass_cookies": list("<name>...", &o.BypassCookies),
-		"ignore_query":   list("<name>...", &o.IgnoreQuery),
-		"sort_query":     onOff(&o.SortQuery),
-		"key_headers":    list("<name>...", &o.KeyHeaders),
-		"key_cookies":    list("<name>...", &o.KeyCookies),
-		"key_extra":      list("<placeholder>...", &o.KeyExtra),
-		"trust":          list("<handler>...", &o.Trust),
+		"bypass":                 {parse: p.parseBypass},
+		"credentials":            one("private|shared", &o.Credentials),
+		"ignore_request_headers": list("<name>...", &o.IgnoreRequestHeaders),
+		"ignore_cookies":         list("<name>...", &o.IgnoreCookies),
+		"bypass_cookies":         list("<name>...", &o.BypassCookies),
+		"ignore_query":           list("<name>...", &o.IgnoreQuery),
+		"sort_query":             onOff(&o.SortQuery),
+		"key_headers":            list("<name>...", &o.KeyHeaders),
+		"key_cookies":            list("<name>...", &o.KeyCookies),
+		"key_extra":              list("<placeholder>...", &o.KeyExtra),
+		"trust":                  list("<handler>...", &o.Trust),
 
 		"compress":        list("<encoding>...|off", &o.Compress),
 		"store":           {parse: p.parseStore},
@@ -217,7 +221,8 @@ func (p *parser) readTTL(args []string) bool {
 }
 
 func (p *parser) readNegativeTTL(args []string) bool {
-	if p.options.ForceNegativeTTL = len(args) == 2 && args[1] == "force"; p.options.ForceNegativeTTL {
+	p.options.ForceNegativeTTL = len(args) == 2 && args[1] == "force"
+	if p.options.ForceNegativeTTL {
 		args = args[:1]
 	}
 	return one("", &p.options.NegativeTTL).read(args)
@@ -230,10 +235,21 @@ func (p *parser) readHotTTL(args []string) bool {
 	return one("", &p.options.HotTTL).read(args)
 }
 
+func (p *parser) parseBypass() error {
+	line := *p.Dispenser
+	if slices.Equal(p.RemainingArgs(), []string{"off"}) {
+		p.options.Bypass, p.options.BypassOff = nil, true
+		return nil
+	}
+	*p.Dispenser = line
+	return p.matcher(&p.options.Bypass).parse()
+}
+
 func (p *parser) parseStore() error {
 	s := &config.Store{}
 	p.options.Store = s
-	if p.Args(&s.Type, &s.URL); p.NextArg() {
+	p.Args(&s.Type, &s.URL)
+	if p.NextArg() {
 		return p.Err("store: write `store memory` or `store redis <url>`")
 	}
 	if err := p.check(); err != nil {
@@ -318,7 +334,8 @@ func (p *parser) matcherToken() (set caddy.ModuleMap, isToken bool, err error) {
 	if site == nil {
 		site = &httpcaddyfile.Helper{Dispenser: p.Dispenser}
 	}
-	if set, isToken, err = site.MatcherToken(); err != nil {
+	set, isToken, err = site.MatcherToken()
+	if err != nil {
 		return nil, false, p.Errf("%v; define it in this site, or write the matcher out here", err)
 	}
 	return set, isToken, nil

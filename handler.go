@@ -7,89 +7,175 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// ServeHTTP takes a request down the one way through the cache:
-//
-//	eligible? -> key -> memory -> Bloom guard -> Redis -> lock -> origin limit -> fetch -> admit -> respond
-//
-// A fresh hit leaves at "memory".
+// state is a step on a request's way through the cache. Each has one function,
+// which returns the next.
+type state uint8
+
+const (
+	classify state = iota // what may the request share?       -> lookup, guard, forward
+	lookup                // is a fresh entry in memory?       -> deliver, guard
+	guard                 // does the Bloom guard let it by?   -> load, forward, reject
+	load                  // is there one in another tier?     -> deliver, wait, forward, reject
+	wait                  // take the lock or wait for it      -> deliver, load, wait, forward, reject
+	forward               // go to the origin as it was sent   -> deliver, reject
+	deliver               // send an entry or a fetch's body   -> forward
+	reject                // answer with the cache's own error
+	done
+)
+
+// ServeHTTP takes a request through the states. A fresh hit needs only classify,
+// lookup and deliver.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	h.app.start()
 	if h.plan.AfterCache && caddyhttp.GetVar(r.Context(), decidedVar) != nil {
 		return next.ServeHTTP(w, r)
 	}
 	q := h.newRequest(w, r, next)
-	err := h.serve(q)
-	q.recycle()
-	return err
-}
-
-func (h *Handler) serve(q *request) error {
-	if uri, isPurge := h.purgeTarget(q); isPurge {
-		return h.servePurge(q, uri)
-	}
-	if reason := h.identify(q); reason != outcome.None {
-		return h.pass(q, reason)
-	}
-	if q.visitor.BypassCookie {
-		return h.miss(q, nil)
-	}
-	now := monotonicNow()
-	e, vary := h.store.Lookup(q.id, q.variant, now)
-	if q.mayHit(e, now) {
-		return h.hit(q, e, now)
-	}
-	q.vary = vary
-	return h.miss(q, e)
-}
-
-// miss goes on from "memory" with what was there: nothing, a marker or a page
-// that is not fresh enough.
-func (h *Handler) miss(q *request, e *store.Entry) error {
-	q.completeKey()
-	q.arrived = h.store.PurgeSeq()
-	if e == nil || e.Kind == store.HitForMiss {
-		if refused, err := h.askGuard(q); refused {
-			return err
+	defer q.release()
+	for s := classify; s != done; {
+		switch s {
+		case classify:
+			s = q.classify()
+		case lookup:
+			s = q.lookup()
+		case guard:
+			s = q.guard()
+		case load:
+			s = q.load()
+		case wait:
+			s = q.wait()
+		case forward:
+			s = q.forward()
+		case deliver:
+			s = q.deliver()
+		case reject:
+			s = q.reject()
+		case done:
 		}
-		defer func() { q.probe.giveBack() }()
 	}
-	if q.visitor.BypassCookie {
-		return h.direct(q, nil)
+	return q.err
+}
+
+// decidedVar tells later cache handlers that an earlier one has the request.
+const decidedVar = "cache.decided"
+
+func (q *request) classify() state {
+	h, r := q.h, q.r
+	if uri, isPurge := q.purgeTarget(); isPurge {
+		q.err = q.servePurge(uri)
+		return done
 	}
+	if !isRead(r.Method) || !isRead(q.sent.Method) {
+		return q.pass(outcome.Method)
+	}
+	q.visitor = h.keys.Scan(r, q.buffers.keyed[:])
+	guarded, refusal := h.plan.Trace(r)
+	if guarded || h.plan.SplitsHead && r.Method == http.MethodHead {
+		return q.pass(outcome.Guarded)
+	}
+	if h.plan.BeforeCache {
+		caddyhttp.SetVar(r.Context(), decidedVar, true)
+	}
+	q.identify()
+	if reason := q.passReason(); reason != outcome.None {
+		return q.pass(reason)
+	}
+	if reason := q.privateReason(); reason != outcome.None {
+		q.access, q.reason = private, reason
+		return guard
+	}
+	return q.makeID(refusal)
+}
+
+func (q *request) lookup() state {
+	q.now = monotonicNow()
+	q.entry, q.vary = q.h.cache.Lookup(q.id, q.variant, q.now)
+	if q.mayHit() {
+		return q.hit()
+	}
+	return guard
+}
+
+func (q *request) guard() state {
+	q.completeKey()
+	q.arrived, q.purgeSeq = time.Now(), q.h.cache.PurgeSeq()
+	// A stored response shows that the id exists, or else answers for itself.
+	known := q.entry != nil && (q.entry.Kind == store.Page || q.entry.Kind == store.Negative && q.access == shared)
+	if !known {
+		if status, reason := q.askBloomGuards(); reason != outcome.None {
+			return q.refuse(status, reason)
+		}
+	}
+	if q.access == private || q.access == assetsOnly && !q.mayBeAsset() {
+		return forward
+	}
+	return load
+}
+
+func (q *request) load() state {
+	if q.entry == nil {
+		var vary string
+		q.entry, vary = q.h.cache.Get(q.r.Context(), &q.key, q.variant)
+		if vary != "" {
+			q.vary = vary
+		}
+	}
+	q.now = monotonicNow()
+	if q.mayHit() {
+		return q.hit()
+	}
+	e := q.entry
 	if e == nil {
-		e, q.vary = h.store.Get(q.r.Context(), &q.key, q.variant)
-	}
-	now := monotonicNow()
-	if q.mayHit(e, now) {
-		return h.hit(q, e, now)
-	}
-	if e != nil && e.Kind != store.HitForMiss {
+		q.noticeChurn()
+	} else if e.Kind != store.HitForMiss {
 		q.stale = e
-		if served, err := h.serveStale(q, now); served {
-			return err
+		if q.serveStale() {
+			return deliver
 		}
 	}
 	switch {
 	case q.client != nil && q.client.OnlyIfCached:
-		return h.refuse(q, http.StatusGatewayTimeout, outcome.Client)
-	case e != nil && e.Kind == store.HitForMiss:
-		return h.direct(q, e)
+		return q.refuse(http.StatusGatewayTimeout, outcome.Client)
+	case q.r.Method == http.MethodHead: // a GET in its place could spend a one-time link
+		return forward
+	case e != nil && (e.Kind == store.HitForMiss || e.Remaining(q.now) > 0 && !q.canUse(&e.Meta)):
+		return forward
+	case q.sharedFetchIsGuarded():
+		return q.pass(outcome.Guarded)
 	}
-	return h.await(q)
+	q.joinFlight()
+	return wait
 }
 
-func (h *Handler) hit(q *request, e *store.Entry, now time.Time) error {
+func (q *request) mayHit() bool {
+	e := q.entry
+	return e != nil && e.Kind != store.HitForMiss && e.Remaining(q.now) > 0 && q.canUse(&e.Meta) && !q.clientForbids(e, q.now)
+}
+
+// canUse reports whether a shared response with the request's key and variant is
+// also the right one for this request.
+func (q *request) canUse(m *store.Meta) bool {
+	if q.access == assetsOnly {
+		return m.Asset
+	}
+	// A redirect usually repeats the query, and may exist only to change it.
+	return !q.visitor.QueryDiffers || !rules.IsRedirect(m.Status)
+}
+
+func (q *request) hit() state {
+	e := q.entry
 	e.Hits.Add(1)
-	if e.Remaining(now) < e.RefreshAhead && h.settings.EarlyRefresh {
-		h.refreshEarly(q, e, now)
+	if e.Remaining(q.now) < e.RefreshAhead && q.h.settings.EarlyRefresh {
+		q.refreshEarly()
 	}
 	if e.Kind == store.Negative {
-		h.counters.NegativeHits.Add(1)
+		q.h.counters.NegativeHits.Add(1)
 	}
-	return h.sendStored(q, e, outcome.Outcome{Status: outcome.Hit}, now)
+	return q.useStored(e, outcome.Outcome{Status: outcome.Hit})
 }
 
 var epoch = time.Now()

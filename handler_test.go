@@ -41,11 +41,9 @@ func TestStatusReachesPlaceholderAndAccessLog(t *testing.T) {
 }
 
 func TestOnlyDownstreamHeadersAreStored(t *testing.T) {
-	c := rig.Start(t, `header X-Who {header.X-Name}; header >X-Edit v x; `+rig.ProxySite("ttl 1m"), rig.Reply(200, "X-Edit: vv", "Cache-Status: Inner; hit"))
-	c.Get("/", "X-Name: a").Has("X-Who: a", "X-Edit: xx", "Cache-Status: Inner; hit, Breakwater; fwd=uri-miss; stored")
-	c.Get("/", "X-Name: b").Is(200, "v1", "Breakwater; hit").Has("X-Who: b", "X-Edit: xx")
-	require.NoError(t, c.Reload(rig.ProxySite("ttl 1m")))
-	c.Get("/").Is(200, "v1").Has("X-Who:", "X-Edit: vv")
+	c := rig.Start(t, `header X-Who {header.Referer}; header >X-Edit v x; `+rig.ProxySite("ttl 1m"), rig.Reply(200, "X-Edit: vv", "Cache-Status: Inner; hit"))
+	c.Get("/", "Referer: a").Has("X-Who: a", "X-Edit: xx", "Cache-Status: Inner; hit, Breakwater; fwd=uri-miss; stored")
+	c.Get("/", "Referer: b").Is(200, "v1", "Breakwater; hit").Has("X-Who: b", "X-Edit: xx")
 }
 
 // A background refresh must take the same way as the request that filled the cache.

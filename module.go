@@ -3,12 +3,12 @@
 package breakwater
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
@@ -16,8 +16,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/breakwater-cache/breakwater/internal/admin"
+	"github.com/breakwater-cache/breakwater/internal/admit"
+	"github.com/breakwater-cache/breakwater/internal/advice"
 	"github.com/breakwater-cache/breakwater/internal/cli"
 	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/field"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/limit"
@@ -46,24 +49,33 @@ type Handler struct {
 	app      *App
 	server   *caddyhttp.Server
 	logger   *zap.Logger
+	written  config.Options // the block's own, without what it inherits
 	settings *config.Settings
 
 	bypass, onWrite, onWriteByGET routes.Matchers
-	guards                        []*guard
+	guards                        []*bloomGuard
 	writes                        purge.Merger
-	lastHeader                    atomic.Pointer[http.Header]
 
 	// The rest depends on the whole route tree, and is set when the app starts.
-	*tier
-	responder   respond.Responder
+	*storage
+	inherited   bool
 	plan        *routes.Plan
-	keys        *keys.Builder
-	route       string
+	routes      [32]byte // a digest of the routes that shape its responses
+	route       string   // its place, for people
 	namesHosts  bool
 	plain, tls  store.Site
-	limits      *limit.Limits
-	counters    *stats.Counters
 	queryFilter string // equal for blocks that filter queries alike
+
+	keys      *keys.Builder
+	block     admit.Block
+	fetching  fetch.Config
+	responder respond.Responder
+	fixed     *limit.Origin // where no adaptive limit applies
+	degraded  *limit.Cap
+
+	counters *stats.Counters
+	cookies  *advice.Cookies
+	churn    *advice.Headers
 }
 
 // CaddyModule returns the Caddy module information.
@@ -77,36 +89,77 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
-	h.app, h.logger = app.(*App), ctx.Logger()
-	if h.server, _ = ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); h.server == nil {
+	h.app, h.logger, h.written = app.(*App), ctx.Logger(), h.Options
+	h.server, _ = ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
+	if h.server == nil {
 		return errors.New("the cache handler works only in the routes of an HTTP server")
 	}
-	if h.Options, err = complete(h.Options, h.app.Options); err != nil {
+	if err := h.resolve(h.app.Options); err != nil {
 		return err
 	}
-	if h.settings, err = h.Resolve(); err != nil {
+	if err := h.loadMatchers(ctx); err != nil {
 		return err
 	}
-	if h.bypass, err = routes.LoadMatchers(ctx, h.Bypass); err != nil {
-		return fmt.Errorf("bypass: %w", err)
-	}
-	if h.onWrite, err = routes.LoadMatchers(ctx, h.settings.Purge.OnWrite); err != nil {
-		return fmt.Errorf("purge on_write: %w", err)
-	}
-	h.onWriteByGET = h.onWrite.Naming(http.MethodGet)
-	for _, settings := range h.settings.Bloom {
-		g := &guard{BloomSettings: settings}
-		if g.matchers, err = routes.LoadMatchers(ctx, settings.Match); err != nil {
-			return fmt.Errorf("bloom: %w", err)
-		}
-		h.guards = append(h.guards, g)
-	}
-	h.queryFilter = fmt.Sprint(h.settings.Keys.IgnoreQuery, h.settings.Keys.SortQuery)
 	if !slices.ContainsFunc(h.app.handlers, func(other *Handler) bool { return other.server == h.server }) {
 		h.server.RegisterConnContext(respond.ConnContext)
 	}
 	h.app.handlers = append(h.app.handlers, h)
 	return nil
+}
+
+// resolve gives the handler its settings, with what it leaves out taken from base.
+func (h *Handler) resolve(base config.Options) error {
+	options, err := complete(h.written, base)
+	if err != nil {
+		return err
+	}
+	settings, err := options.Resolve()
+	if err == nil {
+		h.Options, h.settings = options, settings
+	}
+	return err
+}
+
+func (h *Handler) loadMatchers(ctx caddy.Context) (err error) {
+	h.bypass, err = routes.LoadMatchers(ctx, h.Bypass)
+	if err != nil {
+		return fmt.Errorf("bypass: %w", err)
+	}
+	h.onWrite, err = routes.LoadMatchers(ctx, h.settings.Purge.OnWrite)
+	if err != nil {
+		return fmt.Errorf("purge on_write: %w", err)
+	}
+	for _, settings := range h.settings.Bloom {
+		matchers, err := routes.LoadMatchers(ctx, settings.Match)
+		if err != nil {
+			return fmt.Errorf("bloom: %w", err)
+		}
+		h.guards = append(h.guards, &bloomGuard{BloomSettings: settings, matchers: matchers})
+	}
+	return nil
+}
+
+// inherit gives an inner or sibling cache the options of the site's. A name is
+// not inherited, since it would make blocks with different routes share entries.
+func (h *Handler) inherit(places map[*Handler][]routes.Place) error {
+	if h.inherited || len(places[h]) != 1 {
+		return nil
+	}
+	h.inherited = true
+	parent, hasParent := places[h][0].Parent().(*Handler)
+	if !hasParent {
+		return nil
+	}
+	err := parent.inherit(places)
+	base := parent.Options
+	base.Name, base.Preset = h.app.Name, "" // the preset's options are in base already
+	err = cmp.Or(err, h.resolve(base))
+	if !h.written.BypassOff {
+		h.bypass = h.bypass.Or(parent.bypass)
+	}
+	h.onWrite = h.onWrite.Or(parent.onWrite)
+	h.guards = slices.Concat(h.guards[:len(h.written.Bloom)], parent.guards)
+	return err
 }
 
 // complete lays a block's options over the global ones, and both over the preset.
@@ -131,15 +184,29 @@ func (h *Handler) checkPlaceholders(plan *routes.Plan) error {
 	return nil
 }
 
-// start gives the handler its name and the state that outlives configurations.
+// scope is what two blocks must have in common to share entries. With a name,
+// their routes may differ. The number changes with the rules of sharing, so that
+// entries stored under older rules are never read.
+func (h *Handler) scope() []byte {
+	scope := fmt.Appendf(nil, "2 %q %x", h.plain.Name, h.SharingDigest(h.settings))
+	if h.Name == "" {
+		scope = append(scope, h.routes[:]...)
+	}
+	return scope
+}
+
+// start gives the handler its name and the state that outlives configs.
 func (h *Handler) start(name, site string, plan *routes.Plan) {
 	s := h.settings
-	h.plan, h.keys = plan, keys.NewBuilder(name, &s.Keys, plan)
 	h.plain, h.tls = store.Site{ID: site, Name: name}, store.Site{ID: site, Name: name, Secure: true}
+	h.plan, h.keys = plan, keys.NewBuilder(h.scope(), &s.Keys, plan)
+	h.block.Settings, h.block.Plan, h.block.Keys = s, plan, h.keys
+	h.onWriteByGET = h.onWrite.Naming(http.MethodGet)
+	h.queryFilter = fmt.Sprint(s.Keys.IgnoreQuery, s.Keys.SortQuery)
 	h.counters = share(h.app, name, func() *stats.Counters { return stats.New(name) })
-	h.limits = share(h.app, [3]any{name, s.OriginConcurrency, s.DegradedConcurrency}, func() *limit.Limits {
-		return limit.New(s.OriginConcurrency, s.DegradedConcurrency)
-	})
+	h.cookies = share(h.app, string(h.scope()), advice.NewCookies)
+	h.churn = share(h.app, string(h.scope()), func() *advice.Headers { return new(advice.Headers) })
+	h.startLimits()
 	for _, g := range h.guards {
 		g.start(h, name)
 	}
@@ -150,6 +217,20 @@ func (h *Handler) start(name, site string, plan *routes.Plan) {
 		} else {
 			logger.Warn("requests that can reach this route are not cached; to cache them, put `cache` inside that block, after the guard")
 		}
+	}
+}
+
+func (h *Handler) use(s *storage) {
+	h.storage = s
+	h.responder = respond.Responder{
+		Memory: s.cache.Memory(), Compress: h.settings.Compress, BodyIsRead: h.plan.BodyIsRead, HeaderIsEdited: h.plan.HeaderIsEdited,
+	}
+	// Slow refreshes may take half of the places, which leaves the rest for other pages.
+	slots := max(1, h.settings.DegradedConcurrency/2)
+	h.fetching = fetch.Config{
+		LockAge: h.settings.LockAge, Timeout: h.settings.FetchTimeout, MaxObjectSize: h.settings.MaxObjectSize,
+		Budget: s.budget, Site: h.plain.ID, Logger: h.logger,
+		Unawaited: share(h.app, [2]any{h.plain.Name, slots}, func() *fetch.Slots { return fetch.NewSlots(slots) }),
 	}
 }
 

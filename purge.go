@@ -21,25 +21,26 @@ import (
 
 // purgeTarget returns the URI that a request asks to purge, if this block takes
 // purges and it is one.
-func (h *Handler) purgeTarget(q *request) (uri string, isPurge bool) {
-	if p := &h.settings.Purge; p.Open() {
+func (q *request) purgeTarget() (uri string, isPurge bool) {
+	if p := &q.h.settings.Purge; p.Open() {
 		return purge.Target(q.sent.Method, q.sent.URL, p.Path)
 	}
 	return "", false
 }
 
-func (h *Handler) servePurge(q *request, uri string) error {
+func (q *request) servePurge(uri string) error {
+	h := q.h
 	status, body := http.StatusOK, any(nil)
 	request, err := purge.FromHTTP(q.sent.Method, q.r.Host, uri, q.r.Header)
 	if !h.mayPurge(q.r) {
 		status, body = http.StatusForbidden, map[string]string{"error": "this client may not purge"}
 	} else if err == nil {
-		body, err = runPurge(request, h.confinement(q))
+		body, err = h.app.runtime.purge(request, h.confinement(q))
 	}
 	if status == http.StatusOK && err != nil {
 		status, body = http.StatusBadRequest, map[string]string{"error": err.Error()}
 	}
-	h.announce(q, &outcome.Outcome{Status: outcome.Bypass, Reason: outcome.Purge})
+	q.announce(&outcome.Outcome{Status: outcome.Bypass, Reason: outcome.Purge})
 	q.w.Header().Set("Content-Type", "application/json")
 	q.w.Header().Set("Cache-Control", "no-store")
 	q.w.WriteHeader(status)
@@ -84,9 +85,9 @@ func (h *Handler) confinement(q *request) func(store.Purge) []store.Purge {
 	}
 }
 
-// runPurge purges every store. confine may be nil.
-func runPurge(request purge.Request, confine func(store.Purge) []store.Purge) (purge.Result, error) {
-	purges, err := request.Records(spellings)
+// purge purges every store. confine may be nil.
+func (rt *runtime) purge(request purge.Request, confine func(store.Purge) []store.Purge) (purge.Result, error) {
+	purges, err := request.Records(rt.normalizedURIs)
 	if err != nil {
 		return purge.Result{}, err
 	}
@@ -103,22 +104,18 @@ func runPurge(request purge.Request, confine func(store.Purge) []store.Purge) (p
 		u, _ := purge.ParseURL(text) // Records has checked it
 		known.URLs = append(known.URLs, u.String())
 	}
-	_ = addIDs(known) // the purge reports the state of Redis
-	var pending error
-	for _, t := range running.tiers() {
-		pending = cmp.Or(t.store.Purge(purges), pending)
-	}
-	purgeCount.Add(1)
-	return purge.ResultOf(pending), nil
+	_ = rt.addIDs(known) // the purge reports the state of Redis
+	rt.purges.Add(1)
+	return purge.ResultOf(rt.purgeEverywhere(purges)), nil
 }
 
-// spellings implements purge.Spellings.
-func spellings(u *url.URL) []string {
+// normalizedURIs implements purge.NormalizedURIs.
+func (rt *runtime) normalizedURIs(u *url.URL) []string {
 	uris := []string{store.PurgeURI(u.Path, u.RawQuery)}
-	for _, a := range running.all() {
-		if u.RawQuery == "" || !a.ready.Load() {
-			continue
-		}
+	if u.RawQuery == "" {
+		return uris
+	}
+	for _, a := range rt.ready() {
 		for _, h := range a.queryFilters {
 			if uri := store.PurgeURI(u.Path, h.keys.Query(u.RawQuery)); !slices.Contains(uris, uri) {
 				uris = append(uris, uri)
@@ -130,10 +127,10 @@ func spellings(u *url.URL) []string {
 
 // watchWrite returns what to do with the status of a request that may change
 // the site, before its client sees the response. It is nil for other requests.
-func (h *Handler) watchWrite(q *request) func(status int) {
-	method := q.sent.Method
+func (q *request) watchWrite() func(status int) {
+	h, method := q.h, q.sent.Method
 	unsafe := !purge.IsSafe(method) && !purge.IsMethod(method)
-	purgesSite := unsafe && q.matches(&h.onWrite) || method == http.MethodGet && q.visitor.Credentialed && q.matches(&h.onWriteByGET)
+	purgesSite := unsafe && q.matches(&h.onWrite) || method == http.MethodGet && q.visitor.Identity != keys.Anonymous && q.matches(&h.onWriteByGET)
 	if !unsafe && !purgesSite {
 		return nil
 	}
@@ -143,7 +140,7 @@ func (h *Handler) watchWrite(q *request) func(status int) {
 			h.invalidate(target, status, q.w.Header())
 		}
 		if purgesSite && purge.Succeeded(status, q.w.Header()) {
-			h.writes.Do(q.key.Host, func() { _, _ = runPurge(purge.Request{All: true}, confine) })
+			h.writes.Do(q.key.Host, func() { _, _ = h.app.runtime.purge(purge.Request{All: true}, confine) })
 		}
 	}
 }
@@ -151,22 +148,23 @@ func (h *Handler) watchWrite(q *request) func(status int) {
 // invalidate drops what a successful unsafe request has made out of date (RFC
 // 9111 section 4.4).
 func (h *Handler) invalidate(target *url.URL, status int, header http.Header) {
+	rt := h.app.runtime
 	named := purge.Locations(target, header, h.settings.Purge.TrimLocation)
 	if status == http.StatusCreated {
 		created := target
 		if header.Get("Location") != "" && len(named) > 0 {
 			created = named[0]
 		}
-		_ = addIDs(redis.IDs{URLs: []string{created.String()}}) // a failure is replayed
+		_ = rt.addIDs(redis.IDs{URLs: []string{created.String()}}) // a failure is replayed
 	}
 	var uris []string
 	for _, u := range append(named, target) {
-		uris = append(uris, spellings(u)...)
+		uris = append(uris, rt.normalizedURIs(u)...)
 	}
 	slices.Sort(uris)
 	for _, uri := range slices.DeleteFunc(slices.Compact(uris), func(uri string) bool { return len(uri) > keys.MaxLength }) {
-		for _, t := range running.tiers() {
-			t.store.Invalidate(store.PurgeHost(target.Host), uri)
+		for _, s := range rt.storages() {
+			s.cache.Invalidate(store.PurgeHost(target.Host), uri)
 		}
 	}
 }

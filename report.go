@@ -1,24 +1,47 @@
 package breakwater
 
 import (
+	"net/http"
+	"strings"
+	"time"
+
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
+	"github.com/breakwater-cache/breakwater/internal/advice"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/store"
 )
 
 const (
 	statusPlaceholder = "http.cache.status"
 	statusLogField    = "cache_status"
-	statusHeader      = "Cache-Status"
 )
 
-// announce is report for a response whose header writeHeader does not make.
-func (h *Handler) announce(q *request, out *outcome.Outcome) {
-	h.report(q, out)
+// forwarded is the outcome of a request that went on towards the origin.
+func (q *request) forwarded() outcome.Outcome {
+	out := outcome.Outcome{Status: outcome.Miss, Forward: outcome.ForwardURIMiss, Reason: q.reason}
+	switch {
+	case q.reason == outcome.Method:
+		out.Status, out.Forward = outcome.Bypass, outcome.ForwardMethod
+	case q.access != shared:
+		out.Status, out.Forward = outcome.Bypass, outcome.ForwardBypass
+	case q.stale != nil && q.stale.Remaining(time.Now()) > 0:
+		out.Status, out.Forward = outcome.Expired, outcome.ForwardRequest
+	case q.stale != nil:
+		out.Status, out.Forward = outcome.Expired, outcome.ForwardStale
+	case q.vary != "":
+		out.Forward = outcome.ForwardVaryMiss
+	}
+	return out
+}
+
+// announce is report for a response that package respond does not write.
+func (q *request) announce(out *outcome.Outcome) {
+	q.report(out)
 	var buffer [128]byte
-	q.w.Header().Add(statusHeader, string(out.Append(buffer[:0])))
+	q.w.Header().Add("Cache-Status", string(out.Append(buffer[:0])))
 }
 
 // statusProviders give the placeholder its value. Adding one to a replacer
@@ -31,20 +54,43 @@ var statusProviders = func() (providers [outcome.StatusCount]caddy.ReplacerFunc)
 }()
 
 // report tells the placeholder, the access log and the counters what happened.
-func (h *Handler) report(q *request, out *outcome.Outcome) {
+func (q *request) report(out *outcome.Outcome) {
+	h := q.h
 	q.repl.Map(statusProviders[out.Status])
 	if h.server.Logs != nil {
 		q.r.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields).Set(zap.String(statusLogField, out.Status.String()))
 	}
 	h.counters.Count(out)
-	if out.Reason == outcome.None || out.HasTTL || out.Reason == outcome.Method || out.Reason == outcome.Purge {
-		return
-	}
-	q.completeKey()
-	notes.Set(q.key.Host, q.key.URI, out.Reason)
-	if out.Reason == outcome.Credentials {
-		for name := range h.keys.CredentialCookies(q.r.Header) {
-			h.counters.Cookies.Add(name)
+	switch out.Reason {
+	case outcome.None, outcome.Method, outcome.Purge, outcome.ClientGone:
+	default:
+		if !out.HasTTL {
+			q.completeKey()
+			h.app.runtime.notes.Set(q.key.Host, q.key.URI, out.Reason)
 		}
 	}
+}
+
+// noticeChurn looks, on a miss, for a header that makes every request a miss.
+func (q *request) noticeChurn() {
+	h := q.h
+	for _, name := range q.visitor.Keyed {
+		if !h.keys.KeyedByDefault(name) {
+			continue
+		}
+		if found := h.churn.Miss(name, strings.Join(q.r.Header[name], ",")); found {
+			h.logger.Warn("a request header differs in nearly every request, so those requests get no hits; `caddy cache check` says how to mend it",
+				zap.String("cache", h.plain.Name), zap.String("header", name))
+		}
+	}
+}
+
+// sampleCookies starts to compare a visitor's response with the anonymous page,
+// so that `check` can name the cookies that make no difference. It may return nil.
+func (q *request) sampleCookies() *advice.Sample {
+	e := q.entry
+	if e == nil || e.Kind != store.Page || e.Remaining(q.now) <= 0 || q.r.Method != http.MethodGet || q.visitor.Altered() {
+		return nil
+	}
+	return q.h.cookies.Sample(q.h.keys.UnknownCookies(q.r.Header), e)
 }

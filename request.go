@@ -12,14 +12,20 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
-	"github.com/breakwater-cache/breakwater/internal/respond"
 	"github.com/breakwater-cache/breakwater/internal/routes"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// decidedVar tells later cache handlers that an earlier one has the request.
-const decidedVar = "cache.decided"
+// access is how much a request has to do with the cache.
+type access uint8
+
+const (
+	shared     access = iota // it reads and fills its key's entries
+	assetsOnly               // it has cookies, and may read the anonymous entry of a public asset
+	private                  // it reads nothing, but meets the Bloom guard and every origin limit
+	passed                   // it meets only the adaptive limit
+)
 
 // request is one client's way through the cache.
 type request struct {
@@ -31,22 +37,35 @@ type request struct {
 	sent keys.Sent
 
 	visitor keys.Visitor
+	access  access
+	reason  outcome.Reason    // why the access is not shared
 	client  *rules.Directives // nil unless honor_client is on
 	id      []byte
 	key     store.Key // empty until completeKey
 	vary    string    // the fields that the key's responses are known to vary by
 
-	arrived uint64
-	stale   *store.Entry
-	probe   *probe
-	reply   respond.Response
+	now           time.Time
+	arrived       time.Time // when it missed memory
+	purgeSeq      uint64    // the latest purge at that time
+	entry         *store.Entry
+	stale         *store.Entry // the entry, if it is a response that is not fresh enough
+	probe         *bloomProbe
+	waiting       waiting
+	answer        answer
+	forwardedOnce bool  // the later handlers have had the request itself
+	err           error // for ServeHTTP to return
 
-	idBuffer *[512]byte
+	buffers *buffers
+}
+
+type buffers struct {
+	id    [512]byte
+	keyed [8]string
 }
 
 // requests keeps the hit path free of this allocation, and its stack small.
 // Nothing may hold on to a request after its handler has returned.
-var requests = sync.Pool{New: func() any { return &request{idBuffer: new([512]byte)} }}
+var requests = sync.Pool{New: func() any { return &request{buffers: new(buffers)} }}
 
 func (h *Handler) newRequest(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) *request {
 	q := requests.Get().(*request)
@@ -56,48 +75,90 @@ func (h *Handler) newRequest(w http.ResponseWriter, r *http.Request, next caddyh
 	return q
 }
 
-func (q *request) recycle() {
-	buffer := q.idBuffer
+// release gives back all that the request holds. It also runs after a panic.
+func (q *request) release() {
+	q.answer.Close()
+	q.waiting.leave()
+	q.probe.giveBack()
+	buffers := q.buffers
 	*q = request{}
-	q.idBuffer = buffer
+	q.buffers = buffers
 	requests.Put(q)
 }
 
-// identify gives the request its key, or returns the reason for it to pass.
-func (h *Handler) identify(q *request) outcome.Reason {
-	r := q.r
-	if !isRead(r.Method) || !isRead(q.sent.Method) {
+func isRead(method string) bool { return method == http.MethodGet || method == http.MethodHead }
+
+// identify adds to the visitor what its header alone does not show.
+func (q *request) identify() {
+	if q.h.plan.Authenticated(q.r, q.asSent, q.repl) {
+		q.visitor.Identity = keys.HasPassword
+	}
+	if q.h.settings.HonorClient {
+		q.client = new(rules.ParseRequest(q.r.Header))
+	}
+}
+
+// passReason returns why the cache has no business with a GET or HEAD, or None.
+func (q *request) passReason() outcome.Reason {
+	switch r := q.r; {
+	case q.visitor.OtherMethod:
 		return outcome.Method
-	}
-	q.visitor = h.keys.Scan(r)
-	guarded, refusal := h.plan.Trace(r)
-	if guarded || h.plan.SplitsHead && r.Method == http.MethodHead {
-		return outcome.Guarded
-	}
-	if h.plan.BeforeCache {
-		caddyhttp.SetVar(r.Context(), decidedVar, true)
-	}
-	q.visitor.Credentialed = q.visitor.Credentialed || h.plan.Authenticated(r, q.asSent, q.repl)
-	if h.settings.HonorClient {
-		q.client = new(rules.ParseRequest(r.Header))
-	}
-	switch {
 	case q.visitor.Upgrade:
 		return outcome.Upgrade
 	case r.ContentLength > 0 || r.ContentLength < 0 && r.ProtoMajor < 3: // HTTP/3 says -1 for none too
 		return outcome.RequestBody
-	case q.matches(&h.bypass), q.visitor.Credentialed && q.matches(&h.onWriteByGET):
+	case q.matches(&q.h.bypass), q.visitor.Identity != keys.Anonymous && q.matches(&q.h.onWriteByGET):
 		return outcome.BypassRule
 	case q.client != nil && q.client.NoStore:
 		return outcome.Client
 	}
-	if q.id = h.keys.ID(q.idBuffer[:], r, q.sent, &q.visitor, q.repl, refusal); len(q.id) > keys.MaxLength {
-		return outcome.KeyTooLong
+	return outcome.None
+}
+
+// privateReason returns why a request may read no entry at all, or None.
+func (q *request) privateReason() outcome.Reason {
+	switch v := &q.visitor; {
+	case v.BypassCookie:
+		return outcome.BypassCookie
+	case v.Identity == keys.HasPassword && !q.h.keys.SharedCredentials:
+		return outcome.Credentials
+	case v.Precondition:
+		return outcome.Precondition
 	}
 	return outcome.None
 }
 
-func isRead(method string) bool { return method == http.MethodGet || method == http.MethodHead }
+func (q *request) pass(reason outcome.Reason) state {
+	q.access, q.reason = passed, reason
+	return forward
+}
+
+// makeID gives the request its key. refusal names the later rule, if any, that is
+// sure to turn it away.
+func (q *request) makeID(refusal string) state {
+	q.id = q.h.keys.ID(q.buffers.id[:], q.r, q.sent, &q.visitor, q.repl, refusal)
+	if len(q.id) > keys.MaxLength {
+		return q.pass(outcome.KeyTooLong)
+	}
+	if q.visitor.Identity == keys.HasCookies && !q.h.keys.SharedCredentials {
+		q.access, q.reason = assetsOnly, outcome.Credentials
+	}
+	return lookup
+}
+
+// completeKey makes the key that the stores take, which a hit does without.
+func (q *request) completeKey() {
+	if q.key.Site != nil {
+		return
+	}
+	q.key.ID, q.key.Credentialed = string(q.id), q.h.keys.Credentialed(&q.visitor)
+	q.key.Host = store.PurgeHost(q.r.Host)
+	q.key.URI = store.PurgeURI(q.sent.URL.Path, q.h.keys.Query(q.sent.URL.RawQuery))
+	q.key.Site = &q.h.plain
+	if q.r.TLS != nil {
+		q.key.Site = &q.h.tls
+	}
+}
 
 // matches tries the URL as rewritten and as sent: try_files turns every page's
 // path into /index.php before the cache sees it. An error counts as a match.
@@ -117,19 +178,6 @@ func (q *request) matches(m *routes.Matchers) bool {
 	return matched || err != nil
 }
 
-// completeKey makes the key that the stores take, which a hit does without.
-func (q *request) completeKey() {
-	if q.key.Site != nil {
-		return
-	}
-	q.key.ID, q.key.Credentialed = string(q.id), q.visitor.Credentialed
-	q.key.Host = store.PurgeHost(q.r.Host)
-	q.key.URI = store.PurgeURI(q.sent.URL.Path, q.h.keys.Query(q.sent.URL.RawQuery))
-	if q.key.Site = &q.h.plain; q.r.TLS != nil {
-		q.key.Site = &q.h.tls
-	}
-}
-
 func (q *request) asSent() *http.Request { return detach.AsSent(q.r) }
 
 // url is the URL that the client asked for.
@@ -139,26 +187,18 @@ func (q *request) url() *url.URL {
 	return &u
 }
 
+// variant is the request's store.Selector.
 func (q *request) variant(fields string) store.Variant { return q.h.keys.Variant(q.r.Header, fields) }
 
-func (q *request) mayHit(e *store.Entry, now time.Time) bool {
-	return e != nil && e.Kind != store.HitForMiss && e.Remaining(now) > 0 && !q.forbids(e, now)
-}
-
-// forbids reports whether the client's own Cache-Control rules an entry out.
-func (q *request) forbids(e *store.Entry, now time.Time) bool {
+// clientForbids reports whether the client's own Cache-Control rules an entry out.
+func (q *request) clientForbids(e *store.Entry, now time.Time) bool {
 	return q.client != nil && q.client.Forbid(e.Age(now), e.Remaining(now))
 }
 
-// forwarded is the outcome of a request that went on towards the origin.
-func (q *request) forwarded() outcome.Outcome {
-	switch {
-	case q.stale != nil && q.stale.Remaining(time.Now()) > 0:
-		return outcome.Outcome{Status: outcome.Expired, Forward: outcome.ForwardRequest}
-	case q.stale != nil:
-		return outcome.Outcome{Status: outcome.Expired, Forward: outcome.ForwardStale}
-	case q.vary != "":
-		return outcome.Outcome{Status: outcome.Miss, Forward: outcome.ForwardVaryMiss}
+// mayBeAsset reports whether a visitor with cookies should expect a public asset.
+func (q *request) mayBeAsset() bool {
+	if isAsset, noted := q.h.app.runtime.assets.Noted(q.id, time.Now()); noted {
+		return isAsset
 	}
-	return outcome.Outcome{Status: outcome.Miss, Forward: outcome.ForwardURIMiss}
+	return keys.LooksLikeAsset(q.r.Header, q.sent.URL.Path)
 }

@@ -129,7 +129,7 @@ func (h Header) Without(drop func(name string) bool) Header {
 // IsSurrogateField reports whether a canonical field belongs in
 // Meta.SurrogateHeader: it names purge tags, or it is Surrogate-Control.
 func IsSurrogateField(name string) bool {
-	return name == "Surrogate-Control" || slices.Contains(rules.TagFields, name)
+	return slices.Contains(rules.SurrogateFields, name)
 }
 
 // SplitSurrogate separates the changes to surrogate fields from the others.

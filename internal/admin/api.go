@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/breakwater-cache/breakwater/internal/advice"
 	"github.com/breakwater-cache/breakwater/internal/config"
 	"github.com/breakwater-cache/breakwater/internal/ids"
 	"github.com/breakwater-cache/breakwater/internal/limit"
@@ -36,7 +37,7 @@ type Backend interface {
 	Purge(purge.Request) (purge.Result, error)
 	Purges() uint64
 	AddIDs(redis.IDs) error
-	Spellings(*url.URL) []string
+	NormalizedURIs(*url.URL) []string
 	LastReason(host, uri string) outcome.Reason
 }
 
@@ -47,8 +48,10 @@ type Block struct {
 	Guards            []routes.Guard
 	Filters           []Filter
 	Counters          *stats.Counters
-	Limits            *limit.Limits
-	Store             int // its index in Stores
+	Cookies           *advice.Cookies
+	Churn             *advice.Headers
+	Origins           []*limit.Origin // the limits that its requests can meet
+	Store             int             // its index in Stores
 }
 
 // Filter is one Bloom guard.

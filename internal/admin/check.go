@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/breakwater-cache/breakwater/internal/advice"
 	"github.com/breakwater-cache/breakwater/internal/config"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 )
@@ -50,6 +51,7 @@ func check(b Backend) Report {
 		findings = append(findings, checkCap(s))
 		findings = append(findings, checkGuards(&block)...)
 		findings = append(findings, checkCookies(&block))
+		findings = append(findings, checkHeaders(&block)...)
 		for _, f := range findings {
 			if !f.OK {
 				report.Gaps++
@@ -135,10 +137,10 @@ func checkCap(s *config.Settings) Finding {
 		return fine(topic, "At most %d fetches run at once.", s.OriginConcurrency)
 	case shared && s.DegradedConcurrency > laxCap:
 		return gap(topic, "degraded_concurrency 32", "When Redis fails, each node may run %d fetches at once.", s.DegradedConcurrency)
-	case shared:
-		return fine(topic, "When Redis fails, each node runs at most %d fetches at once.", s.DegradedConcurrency)
+	case s.AdaptiveLimit:
+		return fine(topic, "When the origin slows down under load, requests queue here, and modest clients go first.")
 	}
-	return gap(topic, "origin_concurrency 64", "After a restart, any number of different pages are fetched at once.")
+	return gap(topic, "origin_concurrency auto", "After a restart or in a flood, any number of different requests reach the origin at once.")
 }
 
 func checkGuards(b *Block) (findings []Finding) {
@@ -153,20 +155,28 @@ func checkGuards(b *Block) (findings []Finding) {
 	return findings
 }
 
+// checkCookies names only cookies whose visitors were seen to get the anonymous page.
 func checkCookies(b *Block) Finding {
 	var described, names []string
-	for _, cookie := range b.Counters.Cookies.Top(5) {
-		described = append(described, fmt.Sprintf("%q (%d)", cookie.Name, cookie.Count))
-		// Visitors choose these names, and the fix is for pasting.
-		if !strings.ContainsFunc(cookie.Name, needsQuoting) && !b.Settings.Keys.IgnoreCookies.Has(cookie.Name) {
-			names = append(names, cookie.Name)
-		}
+	for _, cookie := range b.Cookies.Harmless(5) {
+		described = append(described, fmt.Sprintf("%q (%d)", cookie.Name, cookie.Same))
+		names = append(names, cookie.Name)
 	}
 	if names == nil {
 		return fine("cookies", "No cookie that could be ignored has kept a request uncached.")
 	}
-	return gap("cookies", "ignore_cookies "+strings.Join(names, " ")+"  # only those that do not change the page",
-		"These cookies kept the most requests uncached: %s.", strings.Join(described, ", "))
+	return gap("cookies", "ignore_cookies "+strings.Join(names, " "),
+		"These cookies kept requests uncached, yet each response that was compared matched the anonymous page: %s.", strings.Join(described, ", "))
 }
 
-func needsQuoting(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune("\"'`{}#*\\<$", c) }
+func checkHeaders(b *Block) (findings []Finding) {
+	for _, name := range b.Churn.Churning() {
+		if advice.MayIgnore(name) {
+			findings = append(findings, gap("headers", "ignore_request_headers "+name+"  # if it does not change the page",
+				"%s differs in nearly every request that has it, so those get no hits.", name))
+		} else {
+			findings = append(findings, fine("headers", "%q differs in nearly every request. It may say who is asking, so each value has its own entries.", name))
+		}
+	}
+	return findings
+}

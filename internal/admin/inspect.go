@@ -53,7 +53,7 @@ func inspect(b Backend, text string) (*Inspection, error) {
 	u.User = nil
 	in, host := &Inspection{URL: strings.TrimPrefix(u.String(), "http://"), Variants: []Variant{}}, store.PurgeHost(u.Host)
 	reason := outcome.None
-	for _, uri := range b.Spellings(u) {
+	for _, uri := range b.NormalizedURIs(u) {
 		if noted := b.LastReason(host, uri); noted != outcome.None {
 			reason = noted
 		}

@@ -18,7 +18,9 @@ func (Collector) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
 func (c Collector) Collect(metrics chan<- prometheus.Metric) {
-	for _, group := range byName(c.Backend.Blocks()) {
+	blocks := c.Backend.Blocks()
+	collectOrigins(metrics, originsOf(blocks))
+	for _, group := range byName(blocks) {
 		collectBlock(emitter{metrics, prometheus.Labels{"cache": group[0].Name}}, group)
 	}
 	for i, s := range c.Backend.Stores() {
@@ -49,7 +51,7 @@ func collectBlock(e emitter, group []Block) {
 	e.count("origin_errors_total", "Fetches that failed, or gave 5xx or 429.", c.FetchErrors.Load())
 	e.count("background_refreshes_total", "Fetches that no client waited for.", c.Refreshes.Load())
 	e.gauge("lock_waiters", "Requests waiting for a fetch, their own or another's.", c.Waiting.Load())
-	e.gauge("queue_depth", "Fetches waiting for their turn at the origin.", queued(group))
+	e.gauge("queue_depth", "Fetches waiting for their turn at the origin.", c.Queued.Load())
 	c.FetchSeconds.Collect(e.metrics)
 	c.LockWaitSeconds.Collect(e.metrics)
 }

@@ -19,10 +19,11 @@ const hottestCount = 10
 type Stats struct {
 	Time time.Time `json:"time"`
 	Traffic
-	Purges  uint64       `json:"purges"`
-	Caches  []CacheStats `json:"caches"`
-	Stores  []StoreStats `json:"stores"`
-	Hottest []HotPage    `json:"hottest"`
+	Purges  uint64         `json:"purges"`
+	Caches  []CacheStats   `json:"caches"`
+	Stores  []StoreStats   `json:"stores"`
+	Origins []limit.Status `json:"origins"`
+	Hottest []HotPage      `json:"hottest"`
 }
 
 // Traffic is what one cache block did, or all of them.
@@ -86,7 +87,9 @@ type HotPage struct {
 
 func statsOf(b Backend) Stats {
 	s := Stats{Time: time.Now(), Purges: b.Purges(), Hottest: []HotPage{}}
-	groups := byName(b.Blocks())
+	blocks := b.Blocks()
+	groups := byName(blocks)
+	s.Origins = originsOf(blocks)
 	s.Traffic = trafficOf(groups...)
 	for _, group := range groups {
 		c := CacheStats{Name: group[0].Name, Route: group[0].Route, Traffic: trafficOf(group)}
@@ -126,14 +129,17 @@ func byName(blocks []Block) (groups [][]Block) {
 	return groups
 }
 
-func queued(group []Block) (n int64) {
-	var seen []*limit.Limits
-	for _, b := range group {
-		if !slices.Contains(seen, b.Limits) {
-			seen, n = append(seen, b.Limits), n+b.Limits.Queued()
+// originsOf returns the state of each limit of these blocks, once.
+func originsOf(blocks []Block) []limit.Status {
+	statuses, seen := []limit.Status{}, map[*limit.Origin]bool{}
+	for _, b := range blocks {
+		for _, origin := range b.Origins {
+			if !seen[origin] {
+				seen[origin], statuses = true, append(statuses, origin.Status())
+			}
 		}
 	}
-	return n
+	return statuses
 }
 
 func trafficOf(groups ...[]Block) Traffic {
@@ -152,7 +158,7 @@ func trafficOf(groups ...[]Block) Traffic {
 		t.Fetches += c.Fetches.Load()
 		t.FetchErrors += c.FetchErrors.Load()
 		t.Waiting += c.Waiting.Load()
-		t.Queued += queued(group)
+		t.Queued += c.Queued.Load()
 		t.Saved.Lock += c.Collapsed.Load()
 		t.Saved.Negative += c.NegativeHits.Load()
 	}

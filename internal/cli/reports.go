@@ -57,6 +57,7 @@ func describeStats(p page, s *admin.Stats) {
 			p.line("Redis\t%s is DOWN: %s; %d purges wait for it", r.Address, r.Cause, r.PendingPurges)
 		}
 	}
+	describeOrigins(p, s.Origins)
 	if len(s.Reasons) > 0 {
 		p.line("\nNot cached")
 	}

@@ -18,7 +18,7 @@ var fromNginx = map[string]string{
 	"cache_revalidate":   "leave it out: refreshes are always conditional",
 	"cache_min_uses":     "leave it out: the store keeps what is asked for most",
 	"cache_methods":      "leave it out: GET and HEAD are cached",
-	"cache_convert_head": "leave it out: HEAD always fills the cache with GET",
+	"cache_convert_head": "leave it out: a HEAD is answered from the stored GET, or else goes to the origin as it is",
 	"cache_purge":        "write a `purge` block",
 }
 

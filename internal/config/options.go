@@ -10,7 +10,9 @@ import (
 )
 
 // Options is a cache block as written. Each field is the Caddyfile option of
-// the same name; one that is left out takes the global value or the default.
+// the same name. One that is left out is inherited from the site's outer cache
+// or the global one, or else has its default. In a list of names, "off" drops
+// all that came before it, the built-in names included.
 type Options struct {
 	// Starts from the settings for an application: wordpress, typecho or drupal.
 	Preset string `json:"preset,omitempty"`
@@ -60,7 +62,7 @@ type Options struct {
 	// How long an expired entry is kept unread. Default: 24h.
 	Inactive Value `json:"inactive,omitempty"`
 
-	// The most fetches at once. Default: unlimited.
+	// The most requests at the origin at once: "auto", a number or "unlimited". Default: auto.
 	OriginConcurrency Value `json:"origin_concurrency,omitempty"`
 	// The most at once while Redis is down, past lock_timeout, or in the background. Default: 32.
 	DegradedConcurrency Value `json:"degraded_concurrency,omitempty"`
@@ -69,7 +71,13 @@ type Options struct {
 
 	// Requests that match any of these are neither read from nor stored in the cache.
 	Bypass caddyhttp.RawMatcherSets `json:"bypass,omitempty"`
-	// Cookies that do not change the page, besides those of common analytics tools.
+	// Drops the bypass matchers that the block would inherit.
+	BypassOff bool `json:"bypass_off,omitempty"`
+	// Who shares responses that were fetched with credentials: "private" (nobody) or "shared". Default: private.
+	Credentials string `json:"credentials,omitempty"`
+	// Request headers that do not change the page, besides those that browsers and CDNs add.
+	IgnoreRequestHeaders []string `json:"ignore_request_headers,omitempty"`
+	// Cookies that do not change the page, besides common third-party ones. "consent" is those of consent banners.
 	IgnoreCookies []string `json:"ignore_cookies,omitempty"`
 	// Cookies that keep a request out of the cache.
 	BypassCookies []string `json:"bypass_cookies,omitempty"`
@@ -163,50 +171,56 @@ func (o Options) Over(base Options) Options {
 	if o.NegativeTTL == "" {
 		o.NegativeTTL, o.ForceNegativeTTL = base.NegativeTTL, base.ForceNegativeTTL
 	}
+	if o.BypassOff {
+		base.Bypass = nil
+	}
 	statusTTL := map[string]Value{}
 	maps.Copy(statusTTL, base.StatusTTL)
 	maps.Copy(statusTTL, o.StatusTTL)
 	return Options{
-		Preset:              cmp.Or(o.Preset, base.Preset),
-		Name:                cmp.Or(o.Name, base.Name),
-		TTL:                 cmp.Or(o.TTL, base.TTL),
-		StatusTTL:           statusTTL,
-		NegativeTTL:         o.NegativeTTL,
-		ForceNegativeTTL:    o.ForceNegativeTTL,
-		HotTTL:              cmp.Or(o.HotTTL, base.HotTTL),
-		HotHits:             cmp.Or(o.HotHits, base.HotHits),
-		Jitter:              cmp.Or(o.Jitter, base.Jitter),
-		EarlyRefresh:        cmp.Or(o.EarlyRefresh, base.EarlyRefresh),
-		Heuristic:           cmp.Or(o.Heuristic, base.Heuristic),
-		IgnoreHeaders:       slices.Concat(base.IgnoreHeaders, o.IgnoreHeaders),
-		HonorClient:         cmp.Or(o.HonorClient, base.HonorClient),
-		Lock:                cmp.Or(o.Lock, base.Lock),
-		LockAge:             cmp.Or(o.LockAge, base.LockAge),
-		LockTimeout:         cmp.Or(o.LockTimeout, base.LockTimeout),
-		FetchTimeout:        cmp.Or(o.FetchTimeout, base.FetchTimeout),
-		UseStale:            listOr(o.UseStale, base.UseStale),
-		BackgroundUpdate:    cmp.Or(o.BackgroundUpdate, base.BackgroundUpdate),
-		MaxStale:            cmp.Or(o.MaxStale, base.MaxStale),
-		MaxStaleOnError:     cmp.Or(o.MaxStaleOnError, base.MaxStaleOnError),
-		Inactive:            cmp.Or(o.Inactive, base.Inactive),
-		OriginConcurrency:   cmp.Or(o.OriginConcurrency, base.OriginConcurrency),
-		DegradedConcurrency: cmp.Or(o.DegradedConcurrency, base.DegradedConcurrency),
-		QueueTimeout:        cmp.Or(o.QueueTimeout, base.QueueTimeout),
-		Bypass:              slices.Concat(base.Bypass, o.Bypass),
-		IgnoreCookies:       slices.Concat(base.IgnoreCookies, o.IgnoreCookies),
-		BypassCookies:       slices.Concat(base.BypassCookies, o.BypassCookies),
-		IgnoreQuery:         slices.Concat(base.IgnoreQuery, o.IgnoreQuery),
-		SortQuery:           cmp.Or(o.SortQuery, base.SortQuery),
-		KeyHeaders:          slices.Concat(base.KeyHeaders, o.KeyHeaders),
-		KeyCookies:          slices.Concat(base.KeyCookies, o.KeyCookies),
-		KeyExtra:            slices.Concat(base.KeyExtra, o.KeyExtra),
-		Trust:               slices.Concat(base.Trust, o.Trust),
-		Compress:            listOr(o.Compress, base.Compress),
-		Store:               cmp.Or(o.Store, base.Store),
-		MaxSize:             cmp.Or(o.MaxSize, base.MaxSize),
-		MaxObjectSize:       cmp.Or(o.MaxObjectSize, base.MaxObjectSize),
-		Bloom:               slices.Concat(o.Bloom, base.Bloom),
-		Purge:               o.Purge.over(base.Purge),
+		Preset:               cmp.Or(o.Preset, base.Preset),
+		Name:                 cmp.Or(o.Name, base.Name),
+		TTL:                  cmp.Or(o.TTL, base.TTL),
+		StatusTTL:            statusTTL,
+		NegativeTTL:          o.NegativeTTL,
+		ForceNegativeTTL:     o.ForceNegativeTTL,
+		HotTTL:               cmp.Or(o.HotTTL, base.HotTTL),
+		HotHits:              cmp.Or(o.HotHits, base.HotHits),
+		Jitter:               cmp.Or(o.Jitter, base.Jitter),
+		EarlyRefresh:         cmp.Or(o.EarlyRefresh, base.EarlyRefresh),
+		Heuristic:            cmp.Or(o.Heuristic, base.Heuristic),
+		IgnoreHeaders:        slices.Concat(base.IgnoreHeaders, o.IgnoreHeaders),
+		HonorClient:          cmp.Or(o.HonorClient, base.HonorClient),
+		Lock:                 cmp.Or(o.Lock, base.Lock),
+		LockAge:              cmp.Or(o.LockAge, base.LockAge),
+		LockTimeout:          cmp.Or(o.LockTimeout, base.LockTimeout),
+		FetchTimeout:         cmp.Or(o.FetchTimeout, base.FetchTimeout),
+		UseStale:             listOr(o.UseStale, base.UseStale),
+		BackgroundUpdate:     cmp.Or(o.BackgroundUpdate, base.BackgroundUpdate),
+		MaxStale:             cmp.Or(o.MaxStale, base.MaxStale),
+		MaxStaleOnError:      cmp.Or(o.MaxStaleOnError, base.MaxStaleOnError),
+		Inactive:             cmp.Or(o.Inactive, base.Inactive),
+		OriginConcurrency:    cmp.Or(o.OriginConcurrency, base.OriginConcurrency),
+		DegradedConcurrency:  cmp.Or(o.DegradedConcurrency, base.DegradedConcurrency),
+		QueueTimeout:         cmp.Or(o.QueueTimeout, base.QueueTimeout),
+		Bypass:               slices.Concat(base.Bypass, o.Bypass),
+		BypassOff:            o.BypassOff || base.BypassOff,
+		Credentials:          cmp.Or(o.Credentials, base.Credentials),
+		IgnoreRequestHeaders: slices.Concat(base.IgnoreRequestHeaders, o.IgnoreRequestHeaders),
+		IgnoreCookies:        slices.Concat(base.IgnoreCookies, o.IgnoreCookies),
+		BypassCookies:        slices.Concat(base.BypassCookies, o.BypassCookies),
+		IgnoreQuery:          slices.Concat(base.IgnoreQuery, o.IgnoreQuery),
+		SortQuery:            cmp.Or(o.SortQuery, base.SortQuery),
+		KeyHeaders:           slices.Concat(base.KeyHeaders, o.KeyHeaders),
+		KeyCookies:           slices.Concat(base.KeyCookies, o.KeyCookies),
+		KeyExtra:             slices.Concat(base.KeyExtra, o.KeyExtra),
+		Trust:                slices.Concat(base.Trust, o.Trust),
+		Compress:             listOr(o.Compress, base.Compress),
+		Store:                cmp.Or(o.Store, base.Store),
+		MaxSize:              cmp.Or(o.MaxSize, base.MaxSize),
+		MaxObjectSize:        cmp.Or(o.MaxObjectSize, base.MaxObjectSize),
+		Bloom:                slices.Concat(o.Bloom, base.Bloom),
+		Purge:                o.Purge.over(base.Purge),
 	}
 }
 

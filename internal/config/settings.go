@@ -12,25 +12,12 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/names"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 )
-
-// AnalyticsCookies are ignored by default: only scripts in the page read them.
-var AnalyticsCookies = []string{
-	"_ga", "_ga_*", "_gid", "_gat*", "_gcl_*", "__utm*", "__gads", "_fbp", "_fbc", "_clck", "_clsk",
-	"_hj*", "sbjs_*", "tk_ai", "_pk_*", "Hm_lvt_*", "Hm_lpvt_*",
-}
-
-// TrackingParameters is what "tracking" stands for in ignore_query.
-var TrackingParameters = []string{
-	"utm_*", "gclid", "gclsrc", "dclid", "gad_source", "gbraid", "wbraid", "srsltid", "msclkid", "fbclid",
-	"mc_cid", "mc_eid", "_ga", "_gl", "_ke", "_kx", "mkt_tok", "epik",
-}
 
 // Settings is Options checked, parsed and completed with defaults.
 type Settings struct {
@@ -48,7 +35,8 @@ type Settings struct {
 	BackgroundUpdate bool
 	Inactive         time.Duration
 
-	OriginConcurrency   int // 0 is unlimited
+	AdaptiveLimit       bool
+	OriginConcurrency   int // 0 is unlimited, unless the limit is adaptive
 	DegradedConcurrency int
 	QueueTimeout        time.Duration
 
@@ -139,6 +127,8 @@ func (o *Options) settings(c *checker) *Settings {
 			Conditions: c.conditions(o.UseStale),
 			MaxStale:   c.duration("max_stale", o.MaxStale, 10*time.Minute, "forever", Forever),
 			MaxOnError: c.duration("max_stale_on_error", o.MaxStaleOnError, 24*time.Hour, "forever", Forever),
+
+			BriefIsLive: len(o.UseStale) == 0 && o.MaxStale == "",
 		},
 		BackgroundUpdate: enabled(o.BackgroundUpdate, true),
 		Inactive:         c.positivePeriod("inactive", o.Inactive, 24*time.Hour),
@@ -147,13 +137,17 @@ func (o *Options) settings(c *checker) *Settings {
 		QueueTimeout:        c.period("queue_timeout", o.QueueTimeout, 10*time.Second),
 
 		Keys:     o.keyRules(c),
-		Trusted:  c.handlers(o.Trust),
+		Trusted:  c.handlers(sinceOff(o.Trust)),
 		Compress: c.codings(listOr(o.Compress, []string{"br", "zstd", "gzip"})),
 		Store:    o.storeSettings(c),
 		Purge:    cmp.Or(o.Purge, &Purge{}).settings(c),
 	}
-	if o.OriginConcurrency != "unlimited" {
-		s.OriginConcurrency = c.count("origin_concurrency", o.OriginConcurrency, 0, 1, math.MaxInt32)
+	switch o.OriginConcurrency {
+	case "", "auto":
+		s.AdaptiveLimit = true
+	case "unlimited":
+	default:
+		s.OriginConcurrency = c.count("origin_concurrency (auto, unlimited or a number)", o.OriginConcurrency, 0, 1, math.MaxInt32)
 	}
 	s.MaxObjectSize = c.size("max_object_size", o.MaxObjectSize, min(16e6, s.Store.MaxSize/2), 1, 500e6)
 	for i := range o.Bloom {
@@ -167,11 +161,12 @@ func (o *Options) settings(c *checker) *Settings {
 
 func (o *Options) policy(c *checker) rules.Policy {
 	p := rules.Policy{TTL: o.lifetimes(c), Heuristic: c.duration("heuristic", o.Heuristic, 0, "off", 0)}
-	if p.ForceNegative = o.ForceNegativeTTL; p.ForceNegative && (o.NegativeTTL == "" || p.TTL[http.StatusNotFound] == 0) {
+	p.ForceNegative = o.ForceNegativeTTL
+	if p.ForceNegative && (o.NegativeTTL == "" || p.TTL[http.StatusNotFound] == 0) {
 		c.failf("negative_ttl", "force needs a lifetime; write `negative_ttl 1m force`")
 	}
 	flags := map[string]*bool{"Cache-Control": &p.IgnoreCacheControl, "Expires": &p.IgnoreExpires, "Set-Cookie": &p.IgnoreSetCookie}
-	for _, pattern := range o.IgnoreHeaders {
+	for _, pattern := range sinceOff(o.IgnoreHeaders) {
 		matched := false
 		for name, flag := range flags {
 			if names.NewSet(strings.ToLower(pattern)).Has(strings.ToLower(name)) {
@@ -281,41 +276,4 @@ func (c *checker) handlers(list []string) names.Set {
 		}
 	}
 	return names.NewSet(list...)
-}
-
-func (o *Options) keyRules(c *checker) keys.Rules {
-	ignoreQuery := o.IgnoreQuery
-	if slices.Contains(ignoreQuery, "tracking") {
-		others := slices.DeleteFunc(slices.Clone(ignoreQuery), func(name string) bool { return name == "tracking" })
-		ignoreQuery = slices.Concat(TrackingParameters, others)
-	}
-	for option, list := range map[string][]string{
-		"key_headers": o.KeyHeaders, "key_cookies": o.KeyCookies, "ignore_cookies": o.IgnoreCookies, "bypass_cookies": o.BypassCookies, "ignore_query": o.IgnoreQuery,
-	} {
-		for _, name := range list {
-			if strings.ContainsAny(name, ",;={}") || option == "key_headers" && !httpguts.ValidHeaderFieldName(name) {
-				c.failf(option, "%q is not a name; write names alone, separated by spaces", name)
-			} else if strings.HasPrefix(name, "^") || strings.HasSuffix(name, "$") || strings.ContainsAny(name, `(|\`) {
-				c.failf(option, "%q looks like a regular expression; write names, with * for any text", name)
-			}
-		}
-	}
-	for _, extra := range o.KeyExtra {
-		c.placeholder("key_extra", extra)
-	}
-	return keys.Rules{
-		IgnoreQuery:   names.NewSet(ignoreQuery...),
-		SortQuery:     enabled(o.SortQuery, false),
-		IgnoreCookies: names.NewSet(slices.Concat(AnalyticsCookies, o.IgnoreCookies)...),
-		BypassCookies: names.NewSet(o.BypassCookies...),
-		Cookies:       names.NewSet(o.KeyCookies...),
-		Headers:       o.KeyHeaders,
-		Extra:         o.KeyExtra,
-	}
-}
-
-func (c *checker) placeholder(option, text string) {
-	if !strings.Contains(text, "{") || !strings.Contains(text, "}") {
-		c.failf(option, "%q is the same for every request; write a placeholder in braces, such as {query.id}", text)
-	}
 }

@@ -5,11 +5,9 @@ package detach
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
-	"runtime/debug"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -17,10 +15,6 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/routes"
 )
-
-// ErrAborted means that a handler gave up on the response, as reverse_proxy
-// does when the upstream's body breaks off.
-var ErrAborted = errors.New("the response was aborted")
 
 // Request returns a copy of r that takes the same routes and has the same
 // placeholders. It must be called on r's goroutine. Before anything can read
@@ -70,33 +64,6 @@ func ShareUpstream(r, detached *http.Request) {
 		}
 		return child.Get(key)
 	})
-}
-
-// GrowStack gives a new goroutine the stack that Caddy's handlers need. Growing
-// a stack copies it, which is cheapest now, while it is nearly empty.
-//
-//go:noinline
-func GrowStack() {
-	var room [12 << 10]byte
-	keep(room[:])
-}
-
-//go:noinline
-func keep([]byte) {}
-
-// Serve runs a handler and turns its panic into an error: outside the server's
-// own goroutines a panic would end the process.
-func Serve(next caddyhttp.Handler, w http.ResponseWriter, r *http.Request) (err error) {
-	defer func() {
-		switch cause := recover(); cause {
-		case nil:
-		case http.ErrAbortHandler:
-			err = ErrAborted
-		default:
-			err = fmt.Errorf("%w by a panic: %v\n%s", ErrAborted, cause, debug.Stack())
-		}
-	}()
-	return next.ServeHTTP(w, r)
 }
 
 // AsSent returns r with the URL that the client sent, for matchers and

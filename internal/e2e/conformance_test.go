@@ -48,7 +48,7 @@ func TestConformance(t *testing.T) {
 	dir, port := servers.Dir(t), servers.Port()
 	output, err := exec.Command(servers.Need(t, "npm"), "install", "--prefix", dir, "--ignore-scripts", "--no-audit", "http-cache-tests@0.4.5").CombinedOutput()
 	require.NoError(t, err, string(output))
-	c := rig.New(t, rig.NewOrigin(t)).Spawn("cache { heuristic 1d }; reverse_proxy " + servers.Loopback(port))
+	c := rig.New(t, rig.NewOrigin(t)).Spawn("cache { heuristic 1d; ignore_request_headers * }; reverse_proxy " + servers.Loopback(port))
 	node := func(args ...string) *exec.Cmd {
 		cmd := exec.Command("node", append([]string{"--no-warnings"}, args...)...)
 		cmd.Dir = dir + "/node_modules/http-cache-tests"

@@ -11,7 +11,6 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/breakwater-cache/breakwater/internal/names"
 	"github.com/breakwater-cache/breakwater/internal/routes"
 )
 
@@ -24,29 +23,29 @@ const scopeLength = 10
 // Builder makes the keys of one cache block.
 type Builder struct {
 	*Rules
-	plan           *routes.Plan
-	scope          [scopeLength]byte
-	headers        []string
-	headerPatterns names.Set
+	plan          *routes.Plan
+	scope         [scopeLength]byte
+	keyHeaders    fieldSet
+	ignoreHeaders fieldSet
+	ignoresAccept bool
 }
 
 // NewBuilder joins what the operator put in the key with what the routes do.
-func NewBuilder(name string, r *Rules, plan *routes.Plan) *Builder {
-	b := &Builder{Rules: r, plan: plan}
-	digest := sha256.Sum256([]byte(name))
-	copy(b.scope[:], digest[:])
-	var patterns []string
-	for _, field := range slices.Concat(r.Headers, plan.KeyHeaders) {
-		if strings.Contains(field, "*") {
-			patterns = append(patterns, strings.ToLower(field))
-		} else {
-			b.headers = append(b.headers, http.CanonicalHeaderKey(field))
-		}
+// Blocks share entries only if their scopes are equal.
+func NewBuilder(scope []byte, r *Rules, plan *routes.Plan) *Builder {
+	b := &Builder{
+		Rules: r, plan: plan,
+		keyHeaders: newFieldSet(slices.Concat(r.Headers, plan.KeyHeaders)), ignoreHeaders: newFieldSet(r.IgnoreHeaders),
 	}
-	slices.Sort(b.headers)
-	b.headers, b.headerPatterns = slices.Compact(b.headers), names.NewSet(patterns...)
+	digest := sha256.Sum256(scope)
+	copy(b.scope[:], digest[:])
+	b.ignoresAccept = b.ignoreHeaders.has("Accept")
 	return b
 }
+
+// Credentialed reports whether a visitor's entries are those of `credentials
+// shared`. Otherwise its key is the one that it would have without credentials.
+func (k *Rules) Credentialed(v *Visitor) bool { return k.SharedCredentials && v.Identity != Anonymous }
 
 // Sent is a request as the client sent it, before any rewrite.
 type Sent struct {
@@ -54,27 +53,25 @@ type Sent struct {
 	URL                *url.URL
 }
 
-// ID builds a request's key in buffer, from the URI that the client sent and the request
-// as it is now. It sets v.Unkeyed if it leaves out or reorders part of a query.
+// ID builds a request's key in buffer, from the URI that the client sent and the
+// request as it is now. It sets v.QueryDiffers.
 func (b *Builder) ID(buffer []byte, r *http.Request, sent Sent, v *Visitor, repl *caddy.Replacer, refusal string) []byte {
-	id := append(append(buffer[:0], b.scope[:]...), flag(v.Credentialed), flag(r.TLS != nil))
-	host, uri := strings.ToLower(r.Host), b.uri(sent.RequestURI)
-	v.Unkeyed = v.Unkeyed || uri != sent.RequestURI || host != r.Host
-	id = appendPart(id, 'u', host, uri)
+	id := append(append(buffer[:0], b.scope[:]...), flag(b.Credentialed(v)), flag(r.TLS != nil), byte(v.Prefers))
+	uri := b.uri(sent.RequestURI)
+	v.QueryDiffers = uri != sent.RequestURI
+	id = appendPart(id, 'u', strings.ToLower(r.Host), uri)
 	if *r.URL != *sent.URL {
 		query := b.rewrittenQuery(r.URL.RawQuery, sent.URL.RawQuery)
-		v.Unkeyed = v.Unkeyed || query != r.URL.RawQuery
+		v.QueryDiffers = v.QueryDiffers || query != r.URL.RawQuery
 		id = appendPart(id, 'r', r.URL.EscapedPath(), query)
 	}
-	if refusal != "" {
+	if refusal != "" { // another node with this name may lack the rule
 		id = appendPart(id, 'x', "", refusal)
 	}
 	id = b.appendRouteState(id, r, repl)
-	if v.forwarded { // Caddy passes some of these on only from a trusted proxy
-		id = append(id, 't', flag(caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey) == true))
-		id = appendFields(id, r.Header, forwardedFields)
+	if len(v.Keyed) > 0 {
+		id = appendHeaders(id, r, v.Keyed)
 	}
-	id = b.appendHeaders(id, r.Header)
 	if !b.Cookies.Empty() {
 		id = b.appendCookies(id, r.Header["Cookie"])
 	}
@@ -116,32 +113,45 @@ func (b *Builder) appendRouteState(id []byte, r *http.Request, repl *caddy.Repla
 	return id
 }
 
-func (b *Builder) appendHeaders(id []byte, header http.Header) []byte {
-	id = appendFields(id, header, b.headers)
-	if b.headerPatterns.Empty() {
-		return id
-	}
-	var matched []string
-	for name := range header {
-		if b.headerPatterns.Has(strings.ToLower(name)) {
-			matched = append(matched, name)
+// appendHeaders adds one digest for all keyed headers, since any may be a secret.
+func appendHeaders(id []byte, r *http.Request, fields []string) []byte {
+	var buffer [256]byte
+	text := buffer[:0]
+	slices.Sort(fields)
+	for _, name := range fields {
+		for _, value := range r.Header[name] {
+			text = appendPart(text, 'h', name, KeyedValue(name, value))
 		}
 	}
-	slices.Sort(matched)
-	return appendFields(id, header, matched)
+	if slices.ContainsFunc(fields, changesURL) {
+		// Caddy passes some of these on only from a trusted proxy.
+		text = append(text, 't', flag(caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey) == true))
+	}
+	digest := sha256.Sum256(text)
+	return append(append(id, 'h'), digest[:16]...)
 }
 
-func appendFields(id []byte, header http.Header, fields []string) []byte {
-	for _, name := range fields {
-		for _, value := range header[name] {
-			if name == "Cookie" || IsCredentialField(name) {
-				digest := sha256.Sum256([]byte(value))
-				value = string(digest[:])
-			}
-			id = appendPart(id, 'h', name, value)
+// KeyedValue is the part of a header's value that is in the key: all of it,
+// except for the client and proxy addresses in Forwarded.
+func KeyedValue(name, value string) string {
+	if name != "Forwarded" {
+		return value
+	}
+	var kept []string
+	for element := range strings.SplitSeq(value, ",") {
+		pairs := slices.DeleteFunc(strings.Split(element, ";"), isAddressPair)
+		if len(pairs) > 0 {
+			kept = append(kept, strings.Join(pairs, ";"))
 		}
 	}
-	return id
+	return strings.Join(kept, ",")
+}
+
+// isAddressPair is false of a pair with an open quote, which could hide the next.
+func isAddressPair(pair string) bool {
+	name, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
+	return (strings.EqualFold(name, "for") || strings.EqualFold(name, "by")) &&
+		strings.Count(value, `"`)%2 == 0 && !strings.ContainsAny(value, `=\`)
 }
 
 func (b *Builder) appendCookies(id []byte, lines []string) []byte {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
@@ -44,10 +45,9 @@ func (k *Rules) uri(requestURI string) string {
 	}
 }
 
-var unsharedFields = slices.Concat(overrideFields, rules.ConditionalFields, []string{"Connection", "Upgrade", "Cache-Control", "Pragma"})
-
 // Share turns a copy of a request, and of Caddy's record of its original, into
-// one that asks for the whole response and has nothing that the key leaves out.
+// the request of a shared fetch. That asks for the whole response, and has no
+// parameter or cookie that the key leaves out.
 func (k *Rules) Share(r, sent *http.Request) {
 	for _, request := range []*http.Request{r, sent} {
 		request.Method = http.MethodGet
@@ -56,14 +56,29 @@ func (k *Rules) Share(r, sent *http.Request) {
 	}
 	r.Host = strings.ToLower(r.Host)
 	for name, values := range r.Header {
-		if name == "Cookie" {
+		switch name {
+		case "Cookie":
 			r.Header[name] = k.sharedCookies(values)
-		}
-		if slices.Contains(unsharedFields, name) || name == "Cookie" && r.Header[name] == nil {
+			if r.Header[name] == nil {
+				delete(r.Header, name)
+			}
+		case "Cache-Control":
+			if instructsCaches(values) {
+				delete(r.Header, name)
+			}
+		case "If-None-Match", "If-Modified-Since", "If-Range", "Range", "Upgrade":
 			delete(r.Header, name)
 		}
 	}
 	r.Header["Surrogate-Capability"] = append(r.Header["Surrogate-Capability"], rules.SurrogateName+`="Surrogate/1.0"`)
-	// One encoding for all: the cache makes the others from it.
-	r.Header["Accept-Encoding"] = []string{"gzip"}
+	r.Header["Accept-Encoding"] = []string{fetchedCoding(r.Header["Accept-Encoding"])}
+}
+
+// fetchedCoding is what a shared fetch accepts. The cache makes the other codings
+// from it, and the client can use the response even where that is forbidden.
+func fetchedCoding(acceptEncoding []string) string {
+	if coding.ParseAccept(acceptEncoding)[coding.Gzip] > 0 {
+		return "gzip"
+	}
+	return "identity"
 }

@@ -41,8 +41,13 @@ func (s Snapshot) Header(fields string) http.Header {
 // varied is the value of a field as the origin sees it in a shared fetch.
 func (k *Rules) varied(header http.Header, name string) (value string, present bool) {
 	lines := header[name]
-	if name == "Cookie" {
+	switch name {
+	case "Cookie":
 		lines = k.sharedCookies(lines)
+	case "Accept-Encoding":
+		return fetchedCoding(lines), true
+	case rules.FirstLanguage:
+		lines = header["Accept-Language"]
 	}
 	return rules.NormalizeVaried(name, lines), len(lines) > 0
 }
@@ -87,6 +92,6 @@ func (k *Rules) VariantLabel(header http.Header, fields string) string {
 
 // isDescriptiveField reports whether a field is sure to hold no credential.
 func isDescriptiveField(name string) bool {
-	return name == "Origin" || name == "User-Agent" || name == "X-Requested-With" ||
+	return name == "Origin" || name == "User-Agent" || name == "X-Requested-With" || name == rules.FirstLanguage ||
 		strings.HasPrefix(name, "Accept") || strings.HasPrefix(name, "Sec-Ch-") || strings.HasPrefix(name, "Sec-Fetch-")
 }

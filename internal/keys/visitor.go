@@ -1,179 +1,184 @@
-// Package keys decides what of a request identifies its response, and removes
-// the rest from fetches whose result may be shared.
+// Package keys decides what of a request identifies its response. Whatever it
+// does not know to be harmless goes into the key.
 package keys
 
 import (
-	"iter"
 	"net/http"
-	"net/textproto"
+	"slices"
 	"strings"
 
 	"github.com/breakwater-cache/breakwater/internal/names"
+	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
 // Rules is the part of the configuration that shapes keys.
 type Rules struct {
-	IgnoreQuery   names.Set
-	SortQuery     bool
-	IgnoreCookies names.Set
-	BypassCookies names.Set
-	Cookies       names.Set
+	SharedCredentials bool
+
+	IgnoreQuery names.Set
+	SortQuery   bool
+
+	ThirdPartyCookies names.Set
+	IgnoreCookies     names.Set
+	BypassCookies     names.Set
+	Cookies           names.Set
+
+	InertHeaders  names.Set // canonical names
+	IgnoreHeaders []string
 	Headers       []string
 	Extra         []string
 }
 
+// Identity is how much a request says about who sent it.
+type Identity uint8
+
+// The identities, from the least telling to the most.
+const (
+	Anonymous   Identity = iota
+	HasCookies           // cookies that no option accounts for, and no other credential
+	HasPassword          // a credential header, a certificate, or a login in Caddy
+)
+
 // Visitor is what a request's header says about how it may be cached.
 type Visitor struct {
-	Credentialed   bool
+	Identity       Identity
 	BypassCookie   bool
 	Upgrade        bool
-	Conditional    bool // it has a range or a precondition
-	Unkeyed        bool // it has something that a shared fetch leaves out
-	forwarded      bool
+	OtherMethod    bool // a header asks the origin to treat it as another method
+	Precondition   bool // it has If-Match or If-Unmodified-Since
+	Conditional    bool // it has a range, or asks whether its copy is current
+	QueryDiffers   bool // the key leaves out or reorders part of its query; ID sets this
+	Surrogate      bool // it comes from a CDN or another cache
+	Prefers        rules.Preference
 	AcceptEncoding []string
+	// Keyed are the names of the headers that go into the key.
+	Keyed []string
+
+	instructsCaches bool // its Cache-Control could make a cache behind this one answer differently
 }
 
-// overrideFields make some frameworks serve another URL or method than the one
-// in the key.
-var overrideFields = []string{"X-Original-Url", "X-Rewrite-Url", "X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
+// Altered reports whether a shared fetch would ask the origin something else
+// than this request does.
+func (v *Visitor) Altered() bool { return v.Conditional || v.QueryDiffers || v.instructsCaches }
 
-// forwardedFields change the URL that an origin believes it was asked for.
-var forwardedFields = []string{
-	"X-Forwarded-Proto", "X-Forwarded-Host", "X-Forwarded-Port", "X-Forwarded-Prefix", "X-Forwarded-Scheme", "X-Forwarded-Ssl",
-}
-
-// Scan reads a request's header in one pass.
-func (k *Rules) Scan(r *http.Request) Visitor {
-	v := Visitor{Credentialed: r.TLS != nil && len(r.TLS.PeerCertificates) > 0}
+// Scan reads a request's header in one pass. Keyed is built in buffer.
+func (b *Builder) Scan(r *http.Request, buffer []string) Visitor {
+	v := Visitor{Keyed: buffer[:0]}
+	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
+		v.Identity = HasPassword
+	}
 	for name, values := range r.Header {
-		switch name {
-		case "User-Agent", "Accept", "Accept-Language", "Referer", "Priority", "Cache-Control",
-			"Upgrade-Insecure-Requests", "X-Forwarded-For":
-		case "Accept-Encoding":
-			v.AcceptEncoding = values
-		case "Connection": // a proxy drops the fields that it names
-			v.Unkeyed = v.Unkeyed || len(values) != 1 || !strings.EqualFold(values[0], "keep-alive") && !strings.EqualFold(values[0], "close")
-		case "Cookie":
-			k.scanCookies(&v, values)
-		case "Upgrade":
-			// An offer of h2c is one that Caddy never takes up for a proxied request.
-			v.Upgrade = len(values) != 1 || !strings.EqualFold(values[0], "h2c")
-		case "If-None-Match", "If-Modified-Since", "Range", "If-Range", "If-Match", "If-Unmodified-Since":
-			v.Conditional = true
-		default:
-			if !strings.HasPrefix(name, "Sec-") {
-				v.scanUncommon(name)
-			}
+		if b.scanField(&v, name, values) || b.keyHeaders.has(name) {
+			v.Keyed = append(v.Keyed, name)
 		}
 	}
 	return v
 }
 
-func (v *Visitor) scanUncommon(name string) {
-	for _, field := range overrideFields {
-		v.Unkeyed = v.Unkeyed || name == field
+// scanField notes what one field says, and reports whether it belongs in the key.
+func (b *Builder) scanField(v *Visitor, name string, values []string) (keyed bool) {
+	switch name {
+	case "Accept":
+		if !b.ignoresAccept {
+			v.Prefers = rules.ParseAccept(values)
+		}
+		return v.Prefers == rules.PrefersOther
+	case "Accept-Encoding":
+		v.AcceptEncoding = values
+		return false
+	case "Cookie":
+		b.scanCookies(v, values)
+		return false
+	case "Connection":
+		return dropsFields(values)
+	case "Upgrade":
+		// An offer of h2c is one that Caddy never takes up for a proxied request.
+		v.Upgrade = len(values) != 1 || !strings.EqualFold(values[0], "h2c")
+		return false
+	case "If-None-Match", "If-Modified-Since", "Range", "If-Range":
+		v.Conditional = true
+		return false
+	case "If-Match", "If-Unmodified-Since":
+		v.Precondition = true
+		return false
+	case "Cache-Control":
+		v.instructsCaches = instructsCaches(values)
+	case "Cdn-Loop", "Surrogate-Capability":
+		v.Surrogate = true
+	case "X-Http-Method-Override", "X-Http-Method", "X-Method-Override":
+		v.OtherMethod = v.OtherMethod || !slices.Equal(values, []string{http.MethodGet})
 	}
-	for _, field := range forwardedFields {
-		v.forwarded = v.forwarded || name == field
+	switch {
+	case b.InertHeaders.Lists(name), b.ignoreHeaders.lists(name):
+		return false
+	case rules.IsCredentialField(name):
+		v.Identity = HasPassword
+		return false
+	case b.InertHeaders.Has(name):
+		return false
 	}
-	v.Credentialed = v.Credentialed || IsCredentialField(name)
+	return changesURL(name) || !b.ignoreHeaders.has(name)
 }
 
-// IsCredentialField reports whether a canonical field name is one that is
-// commonly used to say who the visitor is.
-func IsCredentialField(name string) bool {
+// KeyedByDefault reports whether a header from Visitor.Keyed is there only because
+// nothing is known about it.
+func (b *Builder) KeyedByDefault(name string) bool {
+	return name != "Accept" && name != "Connection" && !changesURL(name) && !b.keyHeaders.has(name)
+}
+
+// dropsFields reports whether a Connection field names others, which a proxy
+// then keeps from the origin.
+func dropsFields(lines []string) bool {
+	for _, line := range lines {
+		for token := range strings.SplitSeq(line, ",") {
+			token = strings.TrimSpace(token)
+			harmless := func(name string) bool { return strings.EqualFold(token, name) }
+			if !slices.ContainsFunc([]string{"keep-alive", "close", "upgrade", "http2-settings", "te"}, harmless) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// instructsCaches is false of what browsers send on a reload, which can only
+// make a response fresher.
+func instructsCaches(lines []string) bool {
+	d := rules.ParseCacheControl(lines)
+	return d.OnlyIfCached || d.MaxStale.Set || d.StaleIfError.Set
+}
+
+// changesURL is true of the fields that change the URL that an origin believes
+// it was asked for. Only their exact name takes them out of the key.
+func changesURL(name string) bool {
 	switch name {
-	case "Remote-User", "Remote-Email", "Remote-Name", "Remote-Groups", "X-Remote-User",
-		"X-Forwarded-User", "X-Forwarded-Email", "X-Forwarded-Groups", "X-Forwarded-Preferred-Username",
-		"X-Forwarded-Client-Cert", "X-Client-Cert", "X-Ssl-Client-Cert", "Client-Cert",
-		"Tailscale-User-Login", "X-Ms-Client-Principal", "X-Wp-Nonce", "X-Access-Key", "X-Functions-Key", "X-Rapidapi-Key", "Ocp-Apim-Subscription-Key":
+	case "Forwarded", "X-Forwarded-Proto", "X-Forwarded-Host", "X-Forwarded-Port", "X-Forwarded-Prefix", "X-Forwarded-Scheme",
+		"X-Forwarded-Ssl", "X-Original-Url", "X-Rewrite-Url":
 		return true
 	}
-	for word := range strings.SplitSeq(name, "-") {
-		switch word {
-		case "Authorization", "Auth", "Authentication", "Authenticated", "Authentik", "Webauth", "Oidc", "Jwt",
-			"Token", "Apikey", "Apitoken", "Authtoken", "Accesstoken", "Secret", "Password", "Session", "Sessionid":
-			return true
-		}
-	}
-	return strings.HasSuffix(name, "Api-Key")
+	return false
 }
 
-type cookieRole uint8
-
-const (
-	credentialCookie cookieRole = iota
-	bypassCookie
-	keyCookie
-	ignoredCookie
-)
-
-func (k *Rules) role(name string) cookieRole {
-	switch {
-	case k.BypassCookies.Has(name):
-		return bypassCookie
-	case k.Cookies.Has(name):
-		return keyCookie
-	case k.IgnoreCookies.Has(name):
-		return ignoredCookie
-	}
-	return credentialCookie
+// fieldSet matches header names, in any case, against a list with stars.
+type fieldSet struct {
+	exact, patterns names.Set
 }
 
-func (k *Rules) scanCookies(v *Visitor, lines []string) {
-	for name := range cookies(lines) {
-		switch k.role(name) {
-		case bypassCookie:
-			v.BypassCookie, v.Credentialed = true, true
-		case credentialCookie:
-			v.Credentialed = true
-		case ignoredCookie:
-			v.Unkeyed = true
-		case keyCookie:
+func newFieldSet(list []string) fieldSet {
+	var exact, patterns []string
+	for _, name := range list {
+		if strings.Contains(name, "*") {
+			patterns = append(patterns, strings.ToLower(name))
+		} else {
+			exact = append(exact, http.CanonicalHeaderKey(name))
 		}
 	}
+	return fieldSet{names.NewSet(exact...), names.NewSet(patterns...)}
 }
 
-// CredentialCookies yields the names of the cookies that make a request
-// credentialed without any option saying so.
-func (k *Rules) CredentialCookies(header http.Header) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for name, pair := range cookies(header["Cookie"]) {
-			// A cookie without "=" is all value, and so perhaps a secret.
-			if name != pair && k.role(name) == credentialCookie && !yield(name) {
-				return
-			}
-		}
-	}
-}
+// lists reports whether a canonical name is in the list as it is.
+func (s *fieldSet) lists(name string) bool { return s.exact.Lists(name) }
 
-// cookies yields each cookie's name and its whole text. net/http's parser
-// drops malformed cookies, which an origin may well accept.
-func cookies(lines []string) iter.Seq2[string, string] {
-	return func(yield func(name, pair string) bool) {
-		for _, rest := range lines {
-			for rest != "" {
-				var pair string
-				pair, rest, _ = strings.Cut(rest, ";")
-				pair = textproto.TrimString(pair)
-				if name, _, _ := strings.Cut(pair, "="); pair != "" && !yield(name, pair) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// sharedCookies is the Cookie field of a shared fetch.
-func (k *Rules) sharedCookies(lines []string) []string {
-	var kept []string
-	for name, pair := range cookies(lines) {
-		if k.role(name) != ignoredCookie {
-			kept = append(kept, pair)
-		}
-	}
-	if kept == nil {
-		return nil
-	}
-	return []string{strings.Join(kept, "; ")}
+func (s *fieldSet) has(name string) bool {
+	return s.lists(name) || !s.patterns.Empty() && s.patterns.Has(strings.ToLower(name))
 }

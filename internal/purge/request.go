@@ -46,12 +46,12 @@ func ResultOf(err error) Result {
 	return Result{Purged: true, Pending: true, Note: "Redis is unavailable: purged on this node only, and on the others when it returns"}
 }
 
-// Spellings returns the forms in which entries may have a URL: one for each way
+// NormalizedURIs returns the forms in which entries may have a URL: one for each way
 // that the cache blocks filter queries.
-type Spellings func(*url.URL) []string
+type NormalizedURIs func(*url.URL) []string
 
 // Records checks the request and returns its purges.
-func (r *Request) Records(spellings Spellings) ([]store.Purge, error) {
+func (r *Request) Records(normalizedURIs NormalizedURIs) ([]store.Purge, error) {
 	items := slices.Concat(r.URLs, r.Prefixes, r.Tags, r.Hosts)
 	switch {
 	case len(items) == 0 && !r.All:
@@ -75,7 +75,7 @@ func (r *Request) Records(spellings Spellings) ([]store.Purge, error) {
 		if err != nil {
 			return nil, err
 		}
-		for _, uri := range spellings(u) {
+		for _, uri := range normalizedURIs(u) {
 			add(store.MatchURI, u.Host, uri)
 		}
 	}

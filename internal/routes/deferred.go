@@ -11,8 +11,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 )
 
-// cachingFields are the response fields that decide whether and how a response is stored.
-var cachingFields = []string{
+// CachingFields are the response fields that decide whether and how a response is stored.
+var CachingFields = []string{
 	"Cache-Control", "Cdn-Cache-Control", "Surrogate-Control", "Expires", "Pragma", "X-Accel-Expires",
 	"Vary", "Content-Encoding", "Content-Type", "Content-Language", "Content-Security-Policy",
 }
@@ -64,7 +64,7 @@ func (t *tree) eachHandler(list caddyhttp.RouteList, visit func(caddyhttp.Middle
 // affectsCaching reports whether the handler can change one of the caching fields.
 func (h deferredHeader) affectsCaching() bool {
 	for name := range fieldOperations(h.ops.HeaderOps) {
-		if strings.ContainsAny(name, "*{") || slices.Contains(cachingFields, http.CanonicalHeaderKey(name)) {
+		if strings.ContainsAny(name, "*{") || slices.Contains(CachingFields, http.CanonicalHeaderKey(name)) {
 			return true
 		}
 	}
@@ -113,7 +113,7 @@ func (d Deferred) Apply(header http.Header, status int, repl *caddy.Replacer) {
 			doubtful = append(doubtful, addChanges(result, edited)...)
 		}
 	}
-	for _, name := range cachingFields {
+	for _, name := range CachingFields {
 		if values, present := result[name]; present {
 			header[name] = values
 		} else {
@@ -154,15 +154,4 @@ func addChanges(header, edited http.Header) (changed []string) {
 		}
 	}
 	return changed
-}
-
-// Values returns the values, with placeholders unexpanded, that the handlers
-// will set or add in a field of a response.
-func (d Deferred) Values(name string, status int, response http.Header) (values []string) {
-	for _, ops := range d {
-		if ops.Require == nil || ops.Require.Match(status, response) {
-			values = append(append(values, ops.Set.Values(name)...), ops.Add.Values(name)...)
-		}
-	}
-	return values
 }

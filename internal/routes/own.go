@@ -42,6 +42,11 @@ func expense(module any) int {
 // Empty reports whether there are no sets.
 func (m *Matchers) Empty() bool { return len(m.sets) == 0 }
 
+// Or returns matchers that match whatever either does.
+func (m *Matchers) Or(other Matchers) Matchers {
+	return Matchers{slices.Concat(m.sets, other.sets), m.captures || other.captures}
+}
+
 // Naming returns the sets that have a method matcher for this method.
 func (m *Matchers) Naming(method string) Matchers {
 	silent := func(set caddyhttp.MatcherSet) bool {

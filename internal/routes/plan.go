@@ -37,9 +37,6 @@ type Plan struct {
 
 	// LaterVars are the variables that later routes set.
 	LaterVars []string
-	// Replaced are placeholders for the Cache-Control of a response that a later route replaces.
-	// ReplacedResponses sees more of such responses.
-	Replaced []string
 
 	SplitsHead     bool // later routes tell HEAD from GET
 	BodyIsRead     bool // an earlier handler needs the body uncompressed

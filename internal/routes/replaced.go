@@ -32,7 +32,7 @@ const (
 	seenMark = proxyPrefix + "header.(seen)"
 )
 
-var replacedFields = slices.Concat(cachingFields, rules.TagFields, []string{"Date", "Age", "Set-Cookie"})
+var replacedFields = slices.Concat(CachingFields, rules.TagFields, []string{"Date", "Age", "Set-Cookie"})
 
 // replacers are the later handlers that can replace a response.
 type replacers struct {
@@ -46,13 +46,11 @@ func (w *walker) noteReplacements(handler caddyhttp.MiddlewareHandler) {
 	switch h := handler.(type) {
 	case *intercept.Intercept:
 		r.intercepts = true
-		w.plan.Replaced = append(w.plan.Replaced, interceptPrefix+"header.Cache-Control")
 	case *reverseproxy.Handler:
 		if len(h.HandleResponse) == 0 {
 			return
 		}
 		r.proxies = append(r.proxies, h)
-		w.plan.Replaced = append(w.plan.Replaced, proxyPrefix+"header.Cache-Control")
 		for _, response := range h.HandleResponse {
 			if response.Match != nil {
 				r.fields = slices.AppendSeq(r.fields, maps.Keys(response.Match.Headers))

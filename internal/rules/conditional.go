@@ -9,30 +9,18 @@ import (
 	"strings"
 )
 
-// ConditionalFields are the request fields that ask for less than the whole,
-// current response.
-var ConditionalFields = []string{"If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since", "If-Range", "Range"}
-
 // maxRanges bounds the parts of a multipart response. More get the whole body.
 const maxRanges = 64
 
 // Fields returns the first value of a response's canonical field, or "".
 type Fields func(name string) string
 
-// Precondition evaluates a GET's conditions against a response, in the order of
-// RFC 9110 section 13.2.2. It returns 304, 412 or, if the response is to be sent, 0.
+// Precondition evaluates a GET's conditions against a response. It returns 304
+// or, if the response is to be sent, 0. If-Match and If-Unmodified-Since are for
+// the origin alone (RFC 9111 section 4.3.2).
 func Precondition(request http.Header, response Fields) int {
-	if tags, ok := request["If-Match"]; ok {
-		if !anyTagMatches(tags, response("Etag"), true) {
-			return http.StatusPreconditionFailed
-		}
-	} else if since, ok := parseDate(request["If-Unmodified-Since"]); ok {
-		if modified, ok := parseDate([]string{response("Last-Modified")}); ok && modified.After(since) {
-			return http.StatusPreconditionFailed
-		}
-	}
 	if tags, ok := request["If-None-Match"]; ok {
-		if anyTagMatches(tags, response("Etag"), false) {
+		if anyTagMatches(tags, response("Etag")) {
 			return http.StatusNotModified
 		}
 	} else if since, ok := parseDate(request["If-Modified-Since"]); ok {
@@ -63,13 +51,24 @@ func SingleRange(field string, length int64) (first, last int64, ok bool) {
 	from, to, found := strings.Cut(strings.TrimPrefix(field, "bytes="), "-")
 	start, startErr := strconv.ParseUint(cmp.Or(from, "0"), 10, 62)
 	end, endErr := strconv.ParseUint(cmp.Or(to, "0"), 10, 62)
-	switch first, last = int64(start), length-1; {
+	first, last = int64(start), length-1
+	switch {
 	case from == "":
 		first = max(0, length-int64(end))
 	case to != "":
 		last = min(last, int64(end))
 	}
 	return first, last, found && startErr == nil && endErr == nil && first <= last
+}
+
+// CompleteLength returns the size of the whole body of which a 206 has a part,
+// or -1.
+func CompleteLength(header http.Header) int64 {
+	_, size, _ := strings.Cut(header.Get("Content-Range"), "/")
+	if n, err := strconv.ParseUint(size, 10, 62); err == nil {
+		return int64(n)
+	}
+	return -1
 }
 
 // IfRangeHolds reports whether the client's part came from exactly this body.
@@ -86,16 +85,13 @@ func IfRangeHolds(request http.Header, response Fields) bool {
 	return etag != "" && condition[0] == etag && !strings.HasPrefix(etag, "W/")
 }
 
-func anyTagMatches(lines []string, etag string, strong bool) bool {
-	if !strong && etag != "" && slices.Contains(lines, etag) { // what browsers send
+func anyTagMatches(lines []string, etag string) bool {
+	if etag != "" && slices.Contains(lines, etag) { // what browsers send
 		return true
 	}
 	for tag := range members(lines, ",") {
 		if tag == "*" {
 			return true
-		}
-		if strong && (strings.HasPrefix(tag, "W/") || strings.HasPrefix(etag, "W/")) {
-			continue
 		}
 		if etag != "" && tagCore(tag) == tagCore(etag) {
 			return true

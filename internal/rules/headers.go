@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,13 +17,14 @@ var hopByHop = []string{
 // TagFields are the fields in which applications name a response's purge tags.
 var TagFields = []string{"Surrogate-Key", "Xkey", "X-Cache-Tags", "Cache-Tags", "Purge-Cache-Tags", "Cache-Tag"}
 
-// CacheOnlyFields are addressed to this cache, and never reach visitors.
-var CacheOnlyFields = append([]string{"X-Accel-Expires"}, TagFields...)
+// SurrogateFields are addressed to caches. They go on to a CDN in front, and to
+// no other client.
+var SurrogateFields = append([]string{"Surrogate-Control"}, TagFields...)
 
 // Unrelayed reports whether a field of a response stops at the cache: it is the
 // cache's own, or describes one connection.
 func Unrelayed(header http.Header, name string) bool {
-	return slices.Contains(hopByHop, name) || slices.Contains(CacheOnlyFields, name) ||
+	return slices.Contains(hopByHop, name) || name == "X-Accel-Expires" ||
 		httpguts.HeaderValuesContainsToken(header["Connection"], name)
 }
 
@@ -53,10 +55,11 @@ func HasValidator(header http.Header) bool {
 }
 
 // Updates reports whether a field of a 304 replaces the stored one (RFC 9111
-// section 3.2). Those that the stored bytes depend on do not, and Vary can only grow.
+// section 3.2). Those that say how to read the stored bytes do not, and Vary can
+// only grow.
 func Updates(name string) bool {
 	switch name {
-	case "Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Content-Digest", "Etag", "Vary":
+	case "Content-Type", "Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Content-Digest", "Repr-Digest", "Etag", "Vary":
 		return false
 	}
 	return true
@@ -79,11 +82,37 @@ func VaryFields(header http.Header) (fields string, wildcard bool) {
 	return strings.Join(slices.Compact(list), ","), false
 }
 
+// FirstLanguage stands in a list from VaryFields for the language that
+// Accept-Language prefers. It is not canonical, so no real field has this name.
+const FirstLanguage = "language"
+
+// JoinVary returns the fields of two lists from VaryFields as one.
+func JoinVary(a, b string) string {
+	if a == "" || b == "" || a == b {
+		return cmp.Or(a, b)
+	}
+	list := strings.Split(a+","+b, ",")
+	slices.Sort(list)
+	return strings.Join(slices.Compact(list), ",")
+}
+
+// VariesBy reports whether a list from VaryFields has a field.
+func VariesBy(fields, name string) bool {
+	for field := range strings.SplitSeq(fields, ",") {
+		if field == name {
+			return true
+		}
+	}
+	return false
+}
+
 // NormalizeVaried reduces a request field to a form that is equal for requests
 // that mean the same (RFC 9111 section 4.1). The order of members stays, as
 // origins break ties by it.
 func NormalizeVaried(name string, lines []string) string {
 	switch name {
+	case FirstLanguage:
+		return preferredLanguage(lines)
 	case "Accept-Language", "Accept-Charset":
 		return strings.ToLower(strings.Join(strings.Fields(strings.Join(lines, ",")), ""))
 	case "Cookie", "Authorization":

@@ -1,53 +1,20 @@
 package rules
 
 import (
+	"cmp"
 	"net/http"
-	"strconv"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 )
 
-// Source is where a lifetime came from.
-type Source uint8
-
-// The sources, in order of precedence.
+// The longest that an error lives on the word of a header, which is often set
+// for a whole directory with only its pages in mind.
 const (
-	NoSource Source = iota
-	AccelExpires
-	CDNCacheControl
-	SurrogateControl
-	SharedMaxAge
-	MaxAge
-	Expires
-	TTL
-	HotTTL
-	NegativeTTL
-	Heuristic
-	SourceCount
+	maxFailureLife = 10 * time.Second // 5xx, 401 and 403
+	maxAbsenceLife = 10 * time.Minute // 404, 410 and the other 4xx
 )
-
-var sourceNames = [SourceCount]string{
-	"none", "X-Accel-Expires", "CDN-Cache-Control", "Surrogate-Control", "s-maxage",
-	"max-age", "Expires", "ttl", "hot_ttl", "negative_ttl", "heuristic",
-}
-
-func (s Source) String() string { return sourceNames[s] }
-
-// Configured reports whether the lifetime is the operator's and not the origin's.
-func (s Source) Configured() bool { return s == TTL || s == HotTTL || s == NegativeTTL }
-
-// Freshness is how long a response may be reused, counted from its arrival.
-type Freshness struct {
-	Remaining       time.Duration // negative if it arrived stale
-	Age             time.Duration
-	WhileRevalidate time.Duration
-	IfError         time.Duration
-	Source          Source
-	MustRevalidate  bool // never served stale
-	SharedMaxAge    bool // not served stale unless somebody asked for it
-}
 
 // Policy is the part of the configuration that decides what is stored.
 type Policy struct {
@@ -59,10 +26,26 @@ type Policy struct {
 	IgnoreSetCookie    bool
 }
 
-// Exchange is a response's head with what is known of its request.
+// Head is a response's status and header.
+type Head struct {
+	Status int
+	Header http.Header
+}
+
+// Exchange is a response, with everything else that was said about it.
 type Exchange struct {
-	Status         int
-	Header         http.Header
+	// Head is the response as the handlers after the cache wrote it.
+	Head
+	// Visible is the header that the visitor gets once the handlers before the
+	// cache have had their say. It is nil if they change nothing that matters.
+	Visible http.Header
+	// Replaced are the responses that handle_response or intercept replaced.
+	Replaced []Head
+	// Configured returns the values that the Caddyfile, and not the origin, may
+	// have written in a field of Head. It may be nil.
+	Configured func(field string) []string
+
+	Path           string // as the client sent it
 	Credentialed   bool
 	Sent, Received time.Time
 }
@@ -71,74 +54,116 @@ type Exchange struct {
 type Verdict struct {
 	Freshness
 	Reason      outcome.Reason // None if it may be stored
+	Dated       bool           // a header, and not only `ttl`, says that it may be reused
 	NoTransform bool
 	OwnFields   []string // fields that only the client who asked may get
+	Vary        string   // as VaryFields gives it
 }
 
-// Judge decides whether a response may be stored, and for how long.
+// Judge decides whether a response may be stored, and for how long. Where its
+// headers disagree, the strictest wins.
 func (p *Policy) Judge(x Exchange) Verdict {
-	d := ParseCacheControl(x.Header["Cache-Control"])
-	v := Verdict{NoTransform: d.NoTransform}
-	if p.IgnoreCacheControl {
-		d = Directives{}
+	forced := p.ForceNegative && IsNegative(x.Status) && !x.Credentialed
+	personal := x.personal()
+	if x.Status >= http.StatusBadRequest || personal != outcome.None {
+		x.withoutConfigured()
 	}
-	targeted, isTargeted := parseTargeted(x.Header["Cdn-Cache-Control"])
-	if isTargeted {
-		d = targeted
+	own := p.read(x.Head, &x, forced)
+	v := Verdict{Freshness: own.Freshness, Dated: own.Source != NoSource}
+	if own.Source == NoSource && personal == outcome.None && own.silent {
+		p.defaultLifetime(&v.Freshness, &x, own.public)
 	}
-	v.Age = initialAge(x.Header, x.Sent, x.Received)
-	if p.ForceNegative && IsNegative(x.Status) && !x.Credentialed {
-		d = Directives{}
-		v.Source, v.Remaining = NegativeTTL, p.TTL[x.Status]
-	} else {
-		p.findLifetime(&v.Freshness, x, &d, isTargeted)
+	v.restrict(&own)
+	_, configured := p.TTL[x.Status]
+	mayDate := x.Status < http.StatusBadRequest && personal == outcome.None && own.silent && !configured
+	for _, head := range x.others() {
+		other := p.read(head, &x, forced)
+		v.restrict(&other)
+		v.shorten(&other.Freshness, mayDate)
 	}
-	v.OwnFields = d.NoCacheFields
-	if p.IgnoreSetCookie {
-		v.OwnFields = append(v.OwnFields, "Set-Cookie")
-	}
-	v.Reason = p.objection(x, &d, &v.Freshness)
+	v.Remaining = min(v.Remaining, p.longestLife(x.Status))
+	v.Reason = cmp.Or(v.Reason, x.rejectReason(&v, personal))
 	return v
 }
 
-// findLifetime fills in f from the first source that applies. It folds what
-// the surrogate fields forbid into d.
-func (p *Policy) findLifetime(f *Freshness, x Exchange, d *Directives, targeted bool) {
-	surrogate := parseSurrogateControl(x.Header["Surrogate-Control"])
-	accel, hasAccel := parseAccelExpires(x.Header.Get("X-Accel-Expires"), x.Received)
-	if surrogate.NoStore || hasAccel && accel <= 0 {
-		d.NoStore, d.MustUnderstand = true, false
+// others lists the heads that can restrict the response.
+func (x *Exchange) others() []Head {
+	if x.Visible == nil {
+		return x.Replaced
 	}
-	f.MustRevalidate = d.MustRevalidate || d.NoCache
-	f.SharedMaxAge = d.SharedMaxAge.Set
-	f.WhileRevalidate = max(d.StaleWhileRevalidate.Value, surrogate.StaleWhileRevalidate.Value)
-	f.IfError = max(d.StaleIfError.Value, surrogate.StaleIfError.Value)
+	return append(slices.Clip(x.Replaced), Head{x.Status, x.Visible})
+}
 
-	stated, source := d.MaxAge, MaxAge
-	if d.SharedMaxAge.Set {
-		stated, source = d.SharedMaxAge, SharedMaxAge
-	}
-	if d.NoCache {
-		stated = Delta{Set: true}
-	}
-	_, hasExpires := x.Header["Expires"]
+// personal returns why a lifetime that is meant for pages in general must not
+// apply to this response, or None.
+func (x *Exchange) personal() outcome.Reason {
 	switch {
-	case hasAccel:
-		f.Source, f.Remaining = AccelExpires, accel
-	case targeted && stated.Set:
-		f.Source, f.Remaining = CDNCacheControl, stated.Value-f.Age
-	case surrogate.MaxAge.Set:
-		f.Source, f.Remaining = SurrogateControl, surrogate.MaxAge.Value-f.Age
-	case stated.Set:
-		f.Source, f.Remaining = source, stated.Value-f.Age
-	case hasExpires && !targeted && !p.IgnoreExpires:
-		f.Source, f.Remaining = Expires, expiresAfterDate(x)-f.Age
-	case !x.Credentialed:
-		p.defaultLifetime(f, x, d.Public)
+	case hasSecret(x.Header), hasNonce(x.Visible):
+		return outcome.Personal
+	case IsHealthPath(x.Path):
+		return outcome.HealthCheck
+	}
+	return outcome.None
+}
+
+// withoutConfigured takes the Caddyfile's lifetimes out of Head. They stay in
+// Visible, where they can still shorten or forbid.
+func (x *Exchange) withoutConfigured() {
+	if x.Configured == nil {
+		return
+	}
+	whole := x.Header
+	for _, name := range lifetimeFields {
+		if whole[name] == nil {
+			continue
+		}
+		configured := x.Configured(name)
+		kept := slices.DeleteFunc(slices.Clone(whole[name]), func(line string) bool { return slices.Contains(configured, line) })
+		if len(kept) == len(whole[name]) {
+			continue
+		}
+		x.Header = x.Header.Clone()
+		x.Header[name] = kept
+		if x.Visible == nil {
+			x.Visible = whole
+		}
 	}
 }
 
-func (p *Policy) defaultLifetime(f *Freshness, x Exchange, public bool) {
+// restrict adds what one header forbids.
+func (v *Verdict) restrict(s *statement) {
+	v.Reason = cmp.Or(v.Reason, s.forbidden)
+	v.NoTransform = v.NoTransform || s.noTransform
+	v.MustRevalidate = v.MustRevalidate || s.MustRevalidate
+	v.OwnFields = append(v.OwnFields, s.ownFields...)
+	v.Vary = JoinVary(v.Vary, s.vary)
+}
+
+// shorten takes another header's lifetime if that is shorter or, with mayDate
+// set, if the response has none.
+func (v *Verdict) shorten(other *Freshness, mayDate bool) {
+	if other.Source == NoSource || v.Source == NoSource && !mayDate {
+		return
+	}
+	v.Dated = true
+	if v.Source == NoSource || other.Remaining < v.Remaining {
+		mustRevalidate := v.MustRevalidate
+		v.Freshness = *other
+		v.MustRevalidate = mustRevalidate
+	}
+}
+
+func (p *Policy) longestLife(status int) time.Duration {
+	switch {
+	case status < http.StatusBadRequest:
+		return maxDelta * time.Second
+	case isRefusal(status):
+		return max(maxFailureLife, p.TTL[status])
+	}
+	return max(maxAbsenceLife, p.TTL[status])
+}
+
+func (p *Policy) defaultLifetime(f *Freshness, x *Exchange, public bool) {
 	if ttl, configured := p.TTL[x.Status]; configured {
 		if ttl > 0 {
 			f.Source, f.Remaining = TTL, ttl
@@ -153,104 +178,30 @@ func (p *Policy) defaultLifetime(f *Freshness, x Exchange, public bool) {
 	}
 	if modified, ok := parseDate(x.Header["Last-Modified"]); ok {
 		f.Source = Heuristic
-		f.Remaining = min(max(0, x.date().Sub(modified))/10, p.Heuristic) - f.Age
+		f.Remaining = min(max(0, dateOf(x.Header, x.Received).Sub(modified))/10, p.Heuristic) - f.Age
 	}
 }
 
-func (p *Policy) objection(x Exchange, d *Directives, f *Freshness) outcome.Reason {
-	_, varyAny := VaryFields(x.Header)
-	understood := http.StatusText(x.Status) != ""
+// rejectReason gives the reasons not to store a response that no header forbids.
+func (x *Exchange) rejectReason(v *Verdict, personal outcome.Reason) outcome.Reason {
+	// A page that stands in for a failure or a refusal says nothing of the next request.
+	standsIn := slices.ContainsFunc(x.Replaced, func(h Head) bool { return isRefusal(h.Status) && h.Status != x.Status })
 	switch {
-	case isStream(x.Header):
-		return outcome.Stream
-	case d.Private:
-		return outcome.Private
-	case d.NoStore && (!d.MustUnderstand || !understood):
-		return outcome.NoStore
-	case !p.IgnoreSetCookie && len(x.Header["Set-Cookie"]) > 0:
-		return outcome.SetCookie
-	case x.Credentialed && !d.Public && !d.SharedMaxAge.Set:
-		return outcome.Credentials
-	case varyAny:
-		return outcome.Vary
 	case len(x.Header["Trailer"]) > 0:
 		return outcome.Trailers
-	case NeverStored(x.Status) || d.MustUnderstand && !understood:
+	case NeverStored(x.Status), standsIn:
 		return outcome.StatusCode
-	case f.Source == NoSource:
-		return outcome.NoLifetime
-	case f.Remaining <= 0 && !usefulWhenStale(x, f):
+	case v.Source == NoSource:
+		return cmp.Or(personal, outcome.NoLifetime)
+	case v.Remaining <= 0 && !x.usefulWhenStale(&v.Freshness):
 		return outcome.AlreadyStale
 	}
 	return outcome.None
 }
 
-func usefulWhenStale(x Exchange, f *Freshness) bool {
-	if x.Status >= 400 {
+func (x *Exchange) usefulWhenStale(f *Freshness) bool {
+	if x.Status >= http.StatusBadRequest {
 		return false
 	}
 	return HasValidator(x.Header) || !f.MustRevalidate && f.Remaining+max(f.WhileRevalidate, f.IfError) > 0
-}
-
-func (x Exchange) date() time.Time {
-	if date, ok := parseDate(x.Header["Date"]); ok {
-		return date
-	}
-	return x.Received
-}
-
-// expiresAfterDate is zero for an invalid Expires, which means "already expired".
-func expiresAfterDate(x Exchange) time.Duration {
-	expires, ok := parseDate(x.Header["Expires"])
-	if !ok {
-		return 0
-	}
-	return min(max(0, expires.Sub(x.date())), maxDelta*time.Second)
-}
-
-// parseAccelExpires reads nginx's header: seconds, or "@" and a Unix time.
-func parseAccelExpires(value string, now time.Time) (time.Duration, bool) {
-	text, absolute := strings.CutPrefix(value, "@")
-	if !absolute {
-		return parseDelta(value)
-	}
-	unix, err := strconv.ParseUint(text, 10, 40)
-	return min(time.Unix(int64(unix), 0).Sub(now), maxDelta*time.Second), err == nil
-}
-
-func isStream(header http.Header) bool {
-	switch MediaType(header) {
-	case "text/event-stream", "multipart/x-mixed-replace":
-		return true
-	}
-	return strings.HasPrefix(header.Get("Incremental"), "?1")
-}
-
-// IsNegative reports whether a status says that the resource does not exist.
-func IsNegative(status int) bool {
-	return status == http.StatusNotFound || status == http.StatusGone
-}
-
-// IsOriginError reports whether a status speaks of the origin's health rather
-// than of the resource.
-func IsOriginError(status int) bool {
-	return status >= 500 || status == http.StatusTooManyRequests
-}
-
-// NeverStored is true of answers to one request's range or condition, and those
-// that RFC 6585 forbids storing.
-func NeverStored(status int) bool {
-	switch status {
-	case 206, 304, 412, 416, 428, 429, 431, 511:
-		return true
-	}
-	return status < 200
-}
-
-func cacheableByDefault(status int) bool {
-	switch status {
-	case 200, 203, 204, 300, 301, 308, 404, 405, 410, 414, 501:
-		return true
-	}
-	return false
 }

@@ -27,7 +27,7 @@ func fields(text string) http.Header {
 }
 
 func judge(status int, text string) Verdict {
-	return (&Policy{}).Judge(Exchange{Status: status, Header: fields(text), Sent: now.Add(-2 * time.Second), Received: now})
+	return (&Policy{}).Judge(Exchange{Head: Head{status, fields(text)}, Sent: now.Add(-2 * time.Second), Received: now})
 }
 
 func TestJudge(t *testing.T) {
@@ -99,7 +99,7 @@ func FuzzJudge(f *testing.F) {
 			"Cache-Control": {control}, "Cdn-Cache-Control": {surrogate}, "Surrogate-Control": {surrogate}, "Age": {age},
 			"Date": {date}, "Expires": {accel}, "Last-Modified": {age}, "X-Accel-Expires": {accel}, "Vary": {age}, "Xkey": {control},
 		}
-		x := Exchange{Status: 200, Header: header, Sent: now, Received: now}
+		x := Exchange{Head: Head{200, header}, Sent: now, Received: now}
 		v := (&Policy{Heuristic: time.Hour}).Judge(x)
 		require.True(t, v.Age >= 0 && v.Remaining <= maxDelta*time.Second, "%+v", v)
 		assert.NotContains(t, Tags(header), "  ")

@@ -23,6 +23,10 @@ const (
 	HTTP429
 	// OtherError is any other 5xx. Nothing in use_stale names it.
 	OtherError
+	// Refreshing means that a refresh is already under way. It comes with "updating".
+	Refreshing
+	// CutShort is a page that PHP did not finish. It comes with "invalid_header".
+	CutShort
 
 	disconnected = Error | Timeout | InvalidHeader
 	serverErrors = HTTP500 | HTTP502 | HTTP503 | HTTP504
@@ -52,7 +56,13 @@ type StalePolicy struct {
 	Conditions Condition
 	MaxStale   time.Duration
 	MaxOnError time.Duration
+	// BriefIsLive is set unless the operator has said how stale a page may be. A
+	// page with a brief lifetime is then taken for live data, such as a playlist.
+	BriefIsLive bool
 }
+
+// briefLife is the lifetime under which a page is taken for live data.
+const briefLife = 10 * time.Second
 
 // Off reports whether no page is ever served stale.
 func (p *StalePolicy) Off() bool { return p.Written && p.Conditions == 0 }
@@ -63,20 +73,42 @@ func (p *StalePolicy) Window(f *Freshness, c Condition) time.Duration {
 		return 0
 	}
 	var window time.Duration
-	if c&Updating != 0 {
+	if c&(Updating|Refreshing) != 0 {
 		window = f.WhileRevalidate
 	}
 	if c&(disconnected|serverErrors) != 0 {
 		window = max(window, f.IfError)
 	}
-	allowed := c & p.conditions(f)
+	allowed := c & p.conditions(f).implied()
 	if allowed&Updating != 0 {
+		window = max(window, p.whileUpdating(f))
+	}
+	// HTML may leave out its end tag, so a page that looks cut short may be whole.
+	if allowed&(Refreshing|CutShort) != 0 {
 		window = max(window, p.MaxStale)
 	}
-	if allowed&^Updating != 0 {
+	if allowed&^(Updating|Refreshing|CutShort) != 0 {
 		window = max(window, p.MaxOnError)
 	}
 	return window
+}
+
+func (p *StalePolicy) whileUpdating(f *Freshness) time.Duration {
+	if p.BriefIsLive && f.Remaining < briefLife {
+		return min(f.Remaining, p.MaxStale)
+	}
+	return p.MaxStale
+}
+
+// implied adds the conditions that use_stale has no word of their own for.
+func (c Condition) implied() Condition {
+	if c&Updating != 0 {
+		c |= Refreshing
+	}
+	if c&InvalidHeader != 0 {
+		c |= CutShort
+	}
+	return c
 }
 
 func (p *StalePolicy) conditions(f *Freshness) Condition {

@@ -2,12 +2,7 @@
 package stats
 
 import (
-	"cmp"
 	"hash/maphash"
-	"maps"
-	"slices"
-	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,10 +23,10 @@ type Counters struct {
 	Refreshes   atomic.Uint64 // fetches in the background
 	Takeovers   atomic.Uint64
 	Waiting     atomic.Int64 // requests waiting for a fetch now
+	Queued      atomic.Int64 // requests waiting for their turn at the origin now
 
 	FetchSeconds    prometheus.Histogram
 	LockWaitSeconds prometheus.Histogram
-	Cookies         Tally
 }
 
 var latencyBuckets = []float64{.001, .005, .025, .1, .25, .5, 1, 2.5, 5, 15, 60}
@@ -86,54 +81,4 @@ func (n *Notes) Get(host, uri string) outcome.Reason {
 		return outcome.Reason(note & 0xff)
 	}
 	return outcome.None
-}
-
-const (
-	tallySize       = 64
-	tallyNameLength = 64
-)
-
-// Tally counts the commonest of any number of names in fixed memory, by the
-// Misra-Gries method: counts are lower bounds.
-type Tally struct {
-	mu     sync.Mutex
-	counts map[string]*uint64
-}
-
-// Count is a name and how often it was seen.
-type Count struct {
-	Name  string `json:"name"`
-	Count uint64 `json:"count"`
-}
-
-// Add counts a name once.
-func (t *Tally) Add(name string) {
-	name = name[:min(len(name), tallyNameLength)]
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	switch count := t.counts[name]; {
-	case count != nil:
-		*count++
-	case t.counts == nil:
-		t.counts = map[string]*uint64{strings.Clone(name): new(uint64(1))}
-	case len(t.counts) < tallySize:
-		t.counts[strings.Clone(name)] = new(uint64(1))
-	default:
-		maps.DeleteFunc(t.counts, func(_ string, count *uint64) bool {
-			*count--
-			return *count == 0
-		})
-	}
-}
-
-// Top returns the n commonest names.
-func (t *Tally) Top(n int) []Count {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	var counts []Count
-	for name, count := range t.counts {
-		counts = append(counts, Count{name, *count})
-	}
-	slices.SortFunc(counts, func(a, b Count) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Name, b.Name)) })
-	return counts[:min(n, len(counts))]
 }

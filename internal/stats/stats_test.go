@@ -1,7 +1,6 @@
 package stats
 
 import (
-	"fmt"
 	"sync/atomic"
 	"testing"
 
@@ -10,15 +9,12 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 )
 
-func TestTallyFindsTheCommonAmongEndlessJunk(t *testing.T) {
-	var tally Tally
-	for i := range 100_000 {
-		if tally.Add(fmt.Sprint("junk", i)); i%10 == 0 {
-			tally.Add("theme")
-		}
-	}
-	assert.Equal(t, "theme", tally.Top(1)[0].Name)
-	assert.LessOrEqual(t, len(tally.Top(1000)), tallySize)
+func TestNotesKeepTheLastReason(t *testing.T) {
+	var notes Notes
+	notes.Set("a.test", "/", outcome.Private)
+	notes.Set("a.test", "/", outcome.NoStore)
+	assert.Equal(t, outcome.NoStore, notes.Get("a.test", "/"))
+	assert.Equal(t, outcome.None, notes.Get("b.test", "/"))
 }
 
 // BenchmarkCountHit is all the counting that a hit does, on every core at once.

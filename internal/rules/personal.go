@@ -1,0 +1,105 @@
+package rules
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// IsCredentialField reports whether a canonical field name is one that is
+// commonly used to prove who the visitor is.
+func IsCredentialField(name string) bool {
+	switch name {
+	case "Remote-User", "Remote-Email", "Remote-Name", "Remote-Groups", "X-Remote-User",
+		"X-Forwarded-User", "X-Forwarded-Email", "X-Forwarded-Groups", "X-Forwarded-Preferred-Username",
+		"X-Forwarded-Client-Cert", "X-Client-Cert", "X-Ssl-Client-Cert", "Client-Cert",
+		"Tailscale-User-Login", "X-Ms-Client-Principal", "X-Access-Key", "X-Functions-Key", "X-Rapidapi-Key", "Ocp-Apim-Subscription-Key":
+		return true
+	}
+	for word := range strings.SplitSeq(name, "-") {
+		switch word {
+		case "Authorization", "Auth", "Authentication", "Authenticated", "Authentik", "Webauth", "Oidc", "Jwt",
+			"Token", "Apikey", "Apitoken", "Authtoken", "Accesstoken", "Secret", "Password", "Session", "Sessionid",
+			"Csrf", "Csrftoken", "Xsrf", "Nonce":
+			return true
+		}
+	}
+	return strings.HasSuffix(name, "Api-Key")
+}
+
+// isSecretField reports whether a response field hands one visitor a token or a
+// session. A token that names the next page of a list is the same for everyone.
+func isSecretField(name string) bool {
+	return IsCredentialField(name) && !strings.Contains(name, "Page") && !strings.Contains(name, "Continuation")
+}
+
+func secretFields(header http.Header) (names []string) {
+	for name := range header {
+		if isSecretField(name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func hasSecret(header http.Header) bool { return hasNonce(header) || secretFields(header) != nil }
+
+// hasNonce reports whether a page's scripts are allowed by a value that has to
+// be new for each response.
+func hasNonce(header http.Header) bool {
+	for _, name := range [...]string{"Content-Security-Policy", "Content-Security-Policy-Report-Only"} {
+		if slices.ContainsFunc(header[name], HasNonce) {
+			return true
+		}
+	}
+	return false
+}
+
+// HasNonce reports whether a Content-Security-Policy has a nonce.
+func HasNonce(policy string) bool { return strings.Contains(strings.ToLower(policy), "'nonce-") }
+
+// IsHealthPath reports whether a path is one at which applications commonly
+// report their health or metrics. An ordinary word such as "health" counts only
+// at the top of the site or of its API, so that /category/health is a page.
+func IsHealthPath(path string) bool {
+	path = strings.ToLower(strings.Trim(path, "/"))
+	slash := strings.LastIndexByte(path, '/')
+	parent, last := path[:max(slash, 0)], path[slash+1:]
+	switch strings.TrimSuffix(strings.TrimSuffix(last, ".php"), ".json") {
+	case "healthz", "livez", "readyz", "healthcheck", "health-check", "health_check", "_health", "_status", "_ping",
+		"liveness", "readiness", "__heartbeat__", "__lbheartbeat__", "server-status", "nginx_status", "fpm-status", "fpm-ping":
+		return true
+	case "health", "healthy", "ready", "live", "alive", "ping", "up", "status", "heartbeat", "metrics":
+		return isServicePrefix(parent)
+	}
+	first, _, _ := strings.Cut(path, "/")
+	return first == "actuator" || first == "healthz" || first == "livez" || first == "readyz"
+}
+
+// isServicePrefix is true of "", "api/v2", "q/health" and the like.
+func isServicePrefix(prefix string) bool {
+	for segment := range strings.SplitSeq(prefix, "/") {
+		switch strings.TrimRight(segment, "0123456789.") {
+		case "", "api", "v", "-", "_", "q", "_ah", "health", "status", "internal", "system", "management":
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+// IsAsset reports whether a media type is a style sheet, script, image, font or
+// media file: the kinds that do not depend on who is logged in.
+func IsAsset(mediaType string) bool {
+	kind, subtype, _ := strings.Cut(mediaType, "/")
+	switch kind {
+	case "image", "font", "audio", "video":
+		return true
+	}
+	switch subtype {
+	case "css", "javascript", "x-javascript", "ecmascript", "wasm", "font-woff", "font-woff2", "x-font-woff",
+		"x-font-ttf", "x-font-opentype", "vnd.ms-fontobject":
+		return true
+	}
+	return false
+}

@@ -1,0 +1,222 @@
+package breakwater
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/fetch"
+	"github.com/breakwater-cache/breakwater/internal/keys"
+	"github.com/breakwater-cache/breakwater/internal/spool"
+	"github.com/breakwater-cache/breakwater/internal/stats"
+	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/store/redis"
+	"github.com/breakwater-cache/breakwater/store/tiered"
+)
+
+// pool holds what outlives a config, for as long as any config uses it.
+var pool = caddy.NewUsagePool()
+
+type pooled struct{ value any }
+
+func (p pooled) Destruct() error {
+	if closer, ok := p.value.(interface{ Close() }); ok {
+		closer.Close()
+	}
+	return nil
+}
+
+// share returns the T that has this key, making it if no config has it.
+func share[T any](a *App, key any, create func() T) T {
+	key = [2]any{reflect.TypeFor[T](), key}
+	found, _, _ := pool.LoadOrNew(key, func() (caddy.Destructor, error) { return pooled{create()}, nil })
+	a.shared = append(a.shared, key)
+	return found.(pooled).value.(T)
+}
+
+// runtime is what all configs of a process have in common.
+type runtime struct {
+	notes       stats.Notes
+	assets      keys.Assets
+	purges      atomic.Uint64
+	lastStorage atomic.Uint64
+
+	mu      sync.Mutex
+	running []*App                       // one, or two during a reload
+	named   map[string]map[[32]byte]bool // for each `name`, the routes that have filled its entries
+}
+
+func (rt *runtime) add(a *App) {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	rt.running = append(slices.Clip(rt.running), a)
+}
+
+// remove takes an app away. If that was a config that failed to load, the one
+// before it is put back in charge.
+func (rt *runtime) remove(a *App) {
+	rt.mu.Lock()
+	i := slices.Index(rt.running, a)
+	wasNewest := i > 0 && i == len(rt.running)-1
+	rt.running = slices.DeleteFunc(slices.Clone(rt.running), func(other *App) bool { return other == a })
+	rt.mu.Unlock()
+	if rest := rt.ready(); wasNewest && len(rest) > 0 {
+		rt.putInCharge(rest[len(rest)-1])
+	}
+}
+
+func (rt *runtime) apps() []*App {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	return rt.running
+}
+
+// ready returns the apps whose storages are open.
+func (rt *runtime) ready() []*App {
+	return slices.DeleteFunc(slices.Clone(rt.apps()), func(a *App) bool { return !a.ready.Load() })
+}
+
+func (rt *runtime) storages() (storages []*storage) {
+	for _, a := range rt.ready() {
+		for _, s := range a.storages {
+			if !slices.Contains(storages, s) {
+				storages = append(storages, s)
+			}
+		}
+	}
+	return storages
+}
+
+// putInCharge makes the shared state follow an app's config.
+func (rt *runtime) putInCharge(a *App) {
+	for _, s := range a.storages {
+		s.resizeFor(a.handlers)
+	}
+	// A named block keeps its scope whatever its routes are, so a change of routes
+	// has to purge it. The old blocks stop storing first, as they may still be serving.
+	if purges := rt.changeNames(a); purges != nil {
+		_ = rt.purgeEverywhere(purges) // what Redis misses is sent to it later
+	}
+}
+
+// changeNames records the routes of an app's named blocks, and returns a purge
+// for each name whose entries came from other routes.
+func (rt *runtime) changeNames(a *App) (purges []store.Purge) {
+	current := map[string]map[[32]byte]bool{}
+	for _, h := range a.handlers {
+		if h.Name != "" && current[h.Name] == nil {
+			current[h.Name] = map[[32]byte]bool{}
+		}
+		if h.Name != "" {
+			current[h.Name][h.routes] = true
+		}
+	}
+	apps := rt.ready()
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	for name, routes := range current {
+		for old := range rt.named[name] {
+			if !routes[old] {
+				purges = append(purges, store.Purge{Match: store.MatchAll, Realm: store.NameRealm(&store.Site{Name: name})})
+				break
+			}
+		}
+		rt.named[name] = routes
+	}
+	for _, other := range apps {
+		for _, h := range other.handlers {
+			h.block.Retired.Store(h.Name != "" && !rt.named[h.Name][h.routes])
+		}
+	}
+	return purges
+}
+
+func (rt *runtime) purgeEverywhere(purges []store.Purge) (pending error) {
+	for _, s := range rt.storages() {
+		pending = cmp.Or(s.cache.Purge(purges), pending)
+	}
+	return pending
+}
+
+// storage is a cache with its locks and its budget for bodies in flight. Blocks
+// with the same store settings share one. It survives a reload unless its Redis
+// settings change.
+type storage struct {
+	id      storageID // its key in the pool
+	cache   *tiered.Cache
+	redis   *redis.Store // nil for the memory store
+	flights fetch.Table
+	budget  *spool.Budget
+}
+
+type storageID uint64
+
+func (rt *runtime) openStorage(id storageID, settings config.StoreSettings) *storage {
+	s := &storage{id: id}
+	options := tiered.Options{MaxSize: settings.MaxSize}
+	if settings.Redis.URL != "" {
+		// Provision has checked the URL, which is all that can fail.
+		s.redis, _ = redis.Open(settings.Redis, caddy.Log().Named("cache.redis"), func(known redis.IDs) { rt.addToGuards(known) })
+		options.Tiers, options.Fleet = []store.Tier{s.redis}, s.redis
+	}
+	s.cache = tiered.New(options)
+	s.budget = spool.NewBudget(s.cache.Account())
+	return s
+}
+
+// Close is called when no config uses the storage any more.
+func (s *storage) Close() { s.cache.Close() }
+
+// resizeFor gives the storage the sizes that its blocks among these ask for.
+func (s *storage) resizeFor(handlers []*Handler) {
+	var maxSize, maxObjectSize int64
+	for _, h := range handlers {
+		if h.storage == s {
+			maxSize, maxObjectSize = h.settings.Store.MaxSize, max(maxObjectSize, h.settings.MaxObjectSize)
+		}
+	}
+	s.cache.Resize(maxSize)
+	s.budget.SetLimit(max(maxSize/4, 2*maxObjectSize))
+}
+
+// storagesFor returns a storage for each of an app's store settings. It takes over
+// those of the previous config: first the ones whose settings are unchanged, then
+// those that differ only in max_size.
+func (rt *runtime) storagesFor(a *App) map[config.StoreSettings]*storage {
+	var previous []*Handler
+	for _, other := range slices.Backward(rt.ready()) {
+		previous = append(previous, other.handlers...)
+	}
+	storages := map[config.StoreSettings]*storage{}
+	take := func(id storageID, settings config.StoreSettings) {
+		storages[settings] = share(a, id, func() *storage { return rt.openStorage(id, settings) })
+		previous = slices.DeleteFunc(previous, func(old *Handler) bool { return old.storage.id == id })
+	}
+	for _, matches := range []func(old, h *Handler) bool{
+		func(old, h *Handler) bool { return old.settings.Store == h.settings.Store },
+		func(old, h *Handler) bool {
+			return old.settings.Store.Redis == h.settings.Store.Redis && old.plain.Name == h.plain.Name
+		},
+		func(old, h *Handler) bool { return old.settings.Store.Redis == h.settings.Store.Redis },
+	} {
+		for _, h := range a.handlers {
+			if storages[h.settings.Store] != nil {
+				continue
+			}
+			if i := slices.IndexFunc(previous, func(old *Handler) bool { return matches(old, h) }); i >= 0 {
+				take(previous[i].storage.id, h.settings.Store)
+			}
+		}
+	}
+	for _, h := range a.handlers {
+		if storages[h.settings.Store] == nil {
+			take(storageID(rt.lastStorage.Add(1)), h.settings.Store)
+		}
+	}
+	return storages
+}
