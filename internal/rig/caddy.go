@@ -5,6 +5,7 @@
 package rig
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,6 +31,9 @@ import (
 
 const asCaddy = "BREAKWATER_TEST_AS_CADDY"
 
+// binary, if set, is a built caddy that the tests run in place of their own.
+var binary = os.Getenv("BREAKWATER_TEST_BINARY")
+
 // Main is TestMain for packages that use the rig. It lets the test binary stand
 // in for the caddy command, race detector included.
 func Main(m *testing.M) {
@@ -51,7 +55,7 @@ func Main(m *testing.M) {
 // Command is the caddy command with these arguments.
 func Command(args ...string) *exec.Cmd {
 	self, _ := os.Executable()
-	cmd := exec.Command(self, args...)
+	cmd := exec.Command(cmp.Or(binary, self), args...)
 	cmd.Env = append(os.Environ(), asCaddy+"=1", "GORACE=atexit_sleep_ms=0")
 	return cmd
 }
@@ -106,6 +110,9 @@ func ProxySite(options string) string { return "cache { " + options + " }; rever
 // Run loads a config in this process until the test ends.
 func (c *Caddy) Run(site string) *Caddy {
 	c.t.Helper()
+	if binary != "" {
+		return c.Spawn(site)
+	}
 	c.t.Cleanup(c.Stop)
 	require.NoError(c.t, c.Reload(site))
 	return c
@@ -238,6 +245,12 @@ func (c *Caddy) Inspect(path string) (in admin.Inspection) {
 func (c *Caddy) AwaitWaiters(n int) {
 	c.t.Helper()
 	servers.Until(c.t, fmt.Sprint(n, " requests wait"), func() bool { return c.Stats().Waiting == int64(n) })
+}
+
+// AwaitStored waits until a response is stored for a path, without asking for it.
+func (c *Caddy) AwaitStored(path string) {
+	c.t.Helper()
+	servers.Until(c.t, path+" is stored", func() bool { return len(c.Inspect(path).Variants) > 0 })
 }
 
 // AwaitExpiry waits until nothing fresh is stored for a path, without asking for it.

@@ -119,8 +119,13 @@ func Reply(status int, lines ...string) Step { return Body(status, "", lines...)
 func Body(status int, body string, lines ...string) Step {
 	return func(w http.ResponseWriter, _ *http.Request, version string) {
 		SetFields(w.Header(), lines)
+		text := cmp.Or(body, version)
+		// With a length, the cache waits for the whole body, and so can say "stored".
+		if _, goesOn := w.(flushed); !goesOn && status != http.StatusNotModified && w.Header().Get("Content-Length") == "" {
+			w.Header().Set("Content-Length", fmt.Sprint(len(text)))
+		}
 		w.WriteHeader(status)
-		_, _ = w.Write([]byte(cmp.Or(body, version)))
+		_, _ = w.Write([]byte(text))
 	}
 }
 
@@ -145,11 +150,15 @@ func Drop(http.ResponseWriter, *http.Request, string) { panic(http.ErrAbortHandl
 func Flushed(steps ...Step) Step {
 	return func(w http.ResponseWriter, r *http.Request, version string) {
 		for _, step := range steps {
-			step(w, r, version)
+			step(flushed{w}, r, version)
 			_ = http.NewResponseController(w).Flush()
 		}
 	}
 }
+
+type flushed struct{ http.ResponseWriter }
+
+func (f flushed) Unwrap() http.ResponseWriter { return f.ResponseWriter }
 
 // More goes on with a body that has begun.
 func More(text string) Step {

@@ -75,8 +75,10 @@ func TestDocsShowTheBuiltInLists(t *testing.T) {
 	for _, name := range config.PresetNames {
 		shows("docs/wordpress.md", strings.ReplaceAll(string(config.Preset(name)), "\r\n", "\n"))
 	}
-	shows("docs/privacy.md", strings.Join(config.AnalyticsCookies, " "))
-	shows("docs/privacy.md", strings.Join(config.TrackingParameters, " "))
+	listed := strings.Fields(pages["docs/lists.md"])
+	for _, names := range [][]string{config.InertHeaders, config.ThirdPartyCookies, config.ConsentCookies, config.TrackingParameters} {
+		assert.Subset(t, listed, names)
+	}
 	for r := outcome.None + 1; r < outcome.ReasonCount; r++ {
 		shows("docs/monitoring.md", "| `"+r.String()+"` | "+r.Meaning())
 	}

@@ -30,10 +30,11 @@ func TestFastCGISeesTheOriginalURI(t *testing.T) {
 		fmt.Fprint(w, version, " ", r.Method, " ", r.URL.RequestURI(), " ", strings.TrimPrefix(fcgi.ProcessEnv(r)["SCRIPT_FILENAME"], c.Dir))
 	})
 	c.Run("root DIR/www; cache { ttl 1m; ignore_query tracking }; php_fastcgi " + startFastCGI(t, c.Origin))
-	c.Send("HEAD", "/post/?utm_source=x&p=1", "").Is(200, "")
-	c.Get("/post/?p=1").Is(200, "v1 GET /post/?p=1 /www/index.php")
+	c.Get("/post/?utm_source=x&p=1").Is(200, "v1 GET /post/?utm_source=x&p=1 /www/index.php")
+	c.Get("/post/?p=1").Is(200, "v2 GET /post/?p=1 /www/index.php")
+	c.AwaitStored("/post/?p=1")
 	c.Purge(`{"all": true, "soft": true}`)
-	c.AwaitBody("/post/?p=1&gclid=2", "v2 GET /post/?p=1 /www/index.php")
+	c.AwaitBody("/post/?p=1&gclid=2", "v3 GET /post/?p=1 /www/index.php")
 }
 
 func TestPageThatPHPCutShortIsNotStored(t *testing.T) {
@@ -48,4 +49,33 @@ func TestPageThatPHPCutShortIsNotStored(t *testing.T) {
 	c.Get("/").Is(200, "<html>half", "detail=incomplete")
 	assert.EqualValues(t, len(page), c.Inspect("/").Variants[0].Size, "the good copy stays")
 	c.Get("/static.html").Is(200, "", "stored")
+}
+
+func startPHP(t *testing.T, s storeUnderTest, options string) *rig.Caddy {
+	c := s.prepare(t)
+	c.Write("www/index.php", "")
+	return c.Run("root DIR/www; cache { " + options + " }; php_fastcgi " + startFastCGI(t, c.Origin))
+}
+
+func TestPragmaCountsOverFastCGI(t *testing.T) {
+	inEachStore(t, func(t *testing.T, s storeUnderTest) {
+		c := startPHP(t, s, "ttl 1m")
+		c.Origin.Script(rig.Reply(200, "Pragma: no-cache"))
+		c.Get("/").Is(200, "v1")
+		c.Get("/").Is(200, "v2")
+	})
+}
+
+func TestPHPPageWithNoEndTagReplacesTheOldOne(t *testing.T) {
+	inEachStore(t, func(t *testing.T, s storeUnderTest) {
+		c := startPHP(t, s, "ttl 20ms; max_stale 300ms; negative_ttl 1m")
+		c.Origin.Script(rig.Body(200, page, html))
+		c.Get("/deleted").Is(200, page)
+		c.Get("/minified").Is(200, page)
+		c.Origin.Script(rig.Body(404, "<html>gone", html))
+		c.AwaitBody("/deleted", "<html>gone")
+		c.Get("/deleted").Is(404, "<html>gone", "hit")
+		c.Origin.Script(rig.Body(200, "<html>new", html))
+		c.AwaitBody("/minified", "<html>new")
+	})
 }

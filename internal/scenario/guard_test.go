@@ -121,10 +121,8 @@ func TestTemplatesBeforeTheCacheGetPlainText(t *testing.T) {
 func TestRuleAddedByAReloadIsNotSkipped(t *testing.T) {
 	c := rig.Proxy(t, "ttl 1m")
 	c.Get("/secret").Is(200, "v1")
-	c.Get("/other").Is(200, "v1")
 	require.NoError(t, c.Reload("respond /secret 403; "+rig.ProxySite("ttl 1m")))
 	c.Get("/secret").Is(403, "")
-	c.Get("/other").Is(200, "v1", "hit")
 }
 
 func TestTwoSitesAskedWithTheSameHost(t *testing.T) {

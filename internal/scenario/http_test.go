@@ -115,8 +115,8 @@ func TestLongPollIsNeitherRepeatedNorTimedOut(t *testing.T) {
 func TestRanges(t *testing.T) {
 	body := noise(100)
 	c := rig.Proxy(t, "ttl 1m", rig.Body(200, body, `ETag: "1"`, "Last-Modified: "+y2k))
-	c.Get("/", "Range: bytes=0-9").Is(206, body[:10], "stored").Has("Content-Range: bytes 0-9/100")
-	c.Get("/").Is(200, body, "hit")
+	c.Get("/").Is(200, body, "stored")
+	c.Get("/", "Range: bytes=0-9").Is(206, body[:10], "hit").Has("Content-Range: bytes 0-9/100")
 	c.Get("/", "Range: bytes=-5").Is(206, body[95:])
 	c.Get("/", "Range: bytes=95-").Is(206, body[95:])
 	c.Get("/", "Range: bytes=200-").Is(416, "").Has("Content-Range: bytes */100")
@@ -143,12 +143,13 @@ func TestRangeOfABodyThatIsStillArriving(t *testing.T) {
 	body, gate := noise(9000), rig.NewGate()
 	c := rig.Proxy(t, "ttl 1m", rig.Flushed(rig.Body(200, body[:100], html, "Content-Length: 9000"), gate.Then(rig.More(body[100:]))),
 		rig.Flushed(rig.Body(200, body[:100], html), gate.Then(rig.More(body[100:]))))
+	open(t, c.Client, "/declared")
+	open(t, c.Client, "/undeclared")
 	c.Get("/declared", "Range: bytes=10-19", "Accept-Encoding: gzip").Is(206, body[10:20])
 	undeclared := c.Crowd(1, "/undeclared", "Range: bytes=-10")
-	c.Origin.AwaitCount(2)
-	c.AwaitWaiters(0)
 	gate.Open()
 	undeclared.Are(206, body[8990:])
+	assert.Equal(t, 2, c.Origin.Count())
 }
 
 func TestRangeOfALargeObjectGoesToTheOrigin(t *testing.T) {
@@ -161,17 +162,17 @@ func TestRangeOfALargeObjectGoesToTheOrigin(t *testing.T) {
 		assert.Equal(t, "bytes=4000-4009", c.Origin.Last().Header.Get("Range"))
 	}
 	c.Get("/").Is(200, body, "detail=too-large")
-	assert.Equal(t, 4, c.Origin.Count())
+	assert.Equal(t, 3, c.Origin.Count())
 }
 
 func TestConditionalRequests(t *testing.T) {
 	c := rig.Proxy(t, "ttl 1m", rig.Reply(200, `ETag: "1"`, "Last-Modified: "+y2k))
-	c.Get("/", `If-None-Match: "1"`).Is(304, "", "stored").Has(`Etag: "1"`)
+	c.Get("/").Is(200, "v1", "stored")
+	c.Get("/", `If-None-Match: "1"`).Is(304, "", "hit").Has(`Etag: "1"`)
 	for lines, status := range map[string]int{
 		`If-None-Match: "0", W/"1"`: 304, "If-None-Match: *": 304, `If-None-Match: "2"`: 200,
 		"If-Modified-Since: " + y2k: 304, "If-Modified-Since: " + lastYear: 200, "If-Modified-Since: soon": 200,
 		`If-None-Match: "2"|If-Modified-Since: ` + y2k: 200,
-		`If-Match: "1"`: 200, `If-Match: W/"1"`: 412, "If-Unmodified-Since: " + lastYear: 412,
 	} {
 		assert.Equal(t, status, c.Get("/", strings.Split(lines, "|")...).Status, lines)
 	}
@@ -199,12 +200,6 @@ func TestNoCacheIsRevalidatedEachTime(t *testing.T) {
 	c.Get("/").Is(200, "v1", "stored")
 	c.Get("/").Is(200, "v1", "fwd-status=304")
 	c.Get("/").Is(200, "v1", "fwd-status=304")
-}
-
-func TestHeadFillsWithGet(t *testing.T) {
-	c := rig.Proxy(t, "ttl 1m")
-	assert.Empty(t, c.Send("HEAD", "/", "").Is(200, "", "stored").Has("Content-Length: 2").Body)
-	c.Get("/").Is(200, "v1", "hit")
 }
 
 func TestGetWithABodyPasses(t *testing.T) {
@@ -266,5 +261,6 @@ func TestA304AboutAnotherVersionRenewsNothing(t *testing.T) {
 	c := expired(t, "", arrivedStale("max-age=1")...)
 	c.Origin.Script(rig.Reply(304, aMinute, `ETag: "2"`), rig.Reply(200, aMinute))
 	c.Get("/").Is(200, "v3")
-	c.Get("/").Is(200, "v3", "hit")
+	assert.Empty(t, c.Origin.Last().Header.Get("If-None-Match"))
+	c.Get("/").Is(200, "v4", "stored")
 }

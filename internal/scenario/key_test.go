@@ -25,12 +25,27 @@ func TestWhatSharesAnEntry(t *testing.T) {
 		{"", "/|X-Forwarded-Host: evil.test", "/", false},
 		{"sort_query on", "/?a=1&b=2", "/?b=2&a=1", true},
 		{"sort_query on", "/?a=1&a=2", "/?a=2&a=1", false},
-		{"ignore_query tracking", "/?utm_source=x&gclid=1", "/", true},
+		{"ignore_query tracking", "/", "/?utm_source=x&gclid=1", true},
 		{"ignore_query tracking", "/?ref=x", "/", false},
-		{"ignore_query *id", "/?sid=1&p=1", "/?p=1&uid=2", true},
+		{"ignore_query *id", "/?p=1", "/?sid=1&p=1&uid=2", true},
 		{"key_headers X-Device", "/|X-Device: a", "/|X-Device: b", false},
 		{"key_headers x-dev*", "/|X-Device: a", "/|X-Device: b", false},
-		{"key_headers X-Device", "/|X-Device: a|X-Other: 1", "/|X-Device: a", true},
+		{"key_headers CF-IPCountry", "/|CF-IPCountry: de", "/|CF-IPCountry: fr", false},
+		{"ignore_request_headers *; key_headers X-Device", "/|X-Device: a|X-Other: 1", "/|X-Device: a", true},
+		{"ignore_request_headers *; key_headers X-Device", "/|X-Device: a", "/|X-Device: b", false},
+		{"ignore_request_headers *", "/|X-Forwarded-Host: evil.test", "/", false},
+		{"ignore_request_headers x-my-*", "/|X-My-Id: 1", "/|X-My-Id: 2", true},
+		{"ignore_request_headers X-Session-Trace", "/|X-Session-Trace: 1", "/|X-Session-Trace: 2", true},
+		{"ignore_request_headers off", "/|Referer: a", "/|Referer: b", false},
+		{"", "/|Forwarded: for=1.1.1.1;proto=https", `/|Forwarded: for="[::1]";proto=https`, true},
+		{"", "/|Accept: application/json", "/|Accept: application/json, text/plain, */*", true},
+		{"", "/|Accept: text/html", "/|Accept: text/html, application/json", false},
+		{"", "/|Accept: application/vnd.a.v1+json", "/|Accept: application/vnd.a.v2+json", false},
+		{"preset wordpress; ignore_query off", "/", "/?utm_source=x", false},
+		{"preset wordpress; ignore_query off; ignore_query x", "/", "/?x=1", true},
+		{"preset drupal", "/|Cookie: OptanonConsent=1", "/", true},
+		{"ignore_cookies consent", "/|Cookie: CookieConsent=1", "/", true},
+		{"preset wordpress; bypass off", "/cart", "/cart", true},
 		{"key_cookies lang", "/|Cookie: lang=de", "/|Cookie: lang=en", false},
 		{"key_cookies l* t", "/|Cookie: lang=de; t=1", "/|Cookie: t=1; _ga=1; lang=de", true},
 		{"key_extra {header.A} {header.B}", "/|A: xy", "/|A: x|B: y", false},
@@ -80,12 +95,12 @@ func TestBypass(t *testing.T) {
 }
 
 func TestVary(t *testing.T) {
-	c := rig.Proxy(t, "ttl 1m", rig.Echo("X-A Accept-Language", "Vary: X-A", "Vary: accept-language, Accept-Encoding, Cookie"))
-	c.Get("/", "X-A: 1", "Accept-Language: en, de").Is(200, "<1|en, de>", "fwd=uri-miss")
-	c.Get("/", "X-A: 2", "Accept-Language: en, de").Is(200, "<2|en, de>", "fwd=vary-miss")
-	c.Get("/", "X-A: 1", "Accept-Language: de, en").Is(200, "<1|de, en>", "fwd=vary-miss")
+	c := rig.Proxy(t, "ttl 1m", rig.Echo("Referer Accept-Language", "Vary: Referer", "Vary: accept-language, Accept-Encoding, Cookie"))
+	c.Get("/", "Referer: 1", "Accept-Language: en, de").Is(200, "<1|en, de>", "fwd=uri-miss")
+	c.Get("/", "Referer: 2", "Accept-Language: en, de").Is(200, "<2|en, de>", "fwd=vary-miss")
+	c.Get("/", "Referer: 1", "Accept-Language: de, en").Is(200, "<1|de, en>", "fwd=vary-miss")
 	c.Get("/").Is(200, "<|>", "fwd=vary-miss")
-	c.Get("/", "X-A: 1", "Accept-Language: EN ,de", "Accept-Encoding: br", "Cookie: _ga=1").Is(200, "<1|en, de>", "hit")
+	c.Get("/", "Referer: 1", "Accept-Language: EN ,de", "Accept-Encoding: br", "Cookie: _ga=1").Is(200, "<1|en, de>", "hit")
 	assert.Len(t, c.Inspect("/").Variants, 4)
 }
 
@@ -151,7 +166,7 @@ func TestWhatIsCompressed(t *testing.T) {
 
 func TestCorruptGzipIsNotStored(t *testing.T) {
 	cut := coding.Encode(coding.Gzip, []byte(page))
-	c := rig.Proxy(t, "ttl 1m", rig.Body(200, string(cut[:len(cut)-9]), "Content-Encoding: gzip"), rig.Reply(200))
+	c := rig.Proxy(t, "ttl 1m", rig.Body(200, string(cut[:len(cut)-9]), html, "Content-Encoding: gzip"), rig.Reply(200))
 	assert.Error(t, c.Get("/").Err)
 	c.AwaitBody("/", "v2")
 }
@@ -171,8 +186,9 @@ func TestPastTheLimitsARequestIsServedUncached(t *testing.T) {
 func TestIgnoreQueryKeepsWhatARewriteAdded(t *testing.T) {
 	c := rig.Start(t, "rewrite /index.php?q={path}&{query}; "+rig.ProxySite("ttl 1m; ignore_query *"))
 	c.Get("/about?x=1").Is(200, "v1")
+	c.AwaitStored("/about")
 	assert.Equal(t, "/index.php?q=%2Fabout", c.Origin.Last().RequestURI)
-	c.Get("/about").Is(200, "v1", "hit")
+	c.Get("/about").Is(200, "v2", "hit")
 }
 
 func TestMisspeltKeyExtraStopsTheLoad(t *testing.T) {

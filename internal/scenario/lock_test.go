@@ -137,7 +137,7 @@ func TestReplacedHolderNeitherOverwritesNorUnlocks(t *testing.T) {
 		rig.Flushed(rig.Body(200, "new"), next.Then(rig.More("."))))
 	holder := open(t, c.Client, "/")
 	servers.Until(t, "another fetch takes over", func() bool {
-		return strings.Contains(open(t, c.Client, "/").Header.Get("Cache-Status"), "stored")
+		return !strings.Contains(open(t, c.Client, "/").Header.Get("Cache-Status"), "collapsed")
 	})
 	next.Open()
 	c.Get("/").Is(200, "new.")
@@ -188,19 +188,20 @@ func TestSlowReaderOfPrivatePageHoldsNobodyUp(t *testing.T) {
 	assert.True(t, big == string(body))
 }
 
-func TestShareableResponseClearsTheMarker(t *testing.T) {
+func TestShareableResponseEndsHitForMiss(t *testing.T) {
 	c := rig.Proxy(t, "ttl 1m", rig.Reply(200, private), rig.Reply(200))
 	c.Get("/").Is(200, "v1", "detail=private")
-	c.Get("/").Is(200, "v2", "stored")
-	c.Get("/").Is(200, "v2", "hit")
+	c.Get("/").Is(200, "v2", "detail=hit-for-miss")
+	c.Get("/").Is(200, "v3", "stored")
+	c.Get("/").Is(200, "v3", "hit")
 }
 
-func TestMarkedKeyReachesTheOriginWithItsOwnHeaders(t *testing.T) {
+func TestHitForMissReachesTheOriginWithItsOwnHeaders(t *testing.T) {
 	c := rig.Proxy(t, "ttl 1m", rig.Echo("Range If-None-Match Cookie", private))
 	c.Get("/", "Cookie: _ga=1").Is(200, "<||>")
 	c.Get("/", "Cookie: _ga=1", "Range: bytes=0-", `If-None-Match: "a+br"`).Is(200, `<bytes=0-|"a"|_ga=1>`)
 	c.Origin.Script(rig.Echo("Cookie"))
-	c.Get("/", "Cookie: _ga=1").Is(200, "<_ga=1>", "detail=unkeyed")
+	c.Get("/", "Cookie: _ga=1").Is(200, "<_ga=1>", "detail=hit-for-miss")
 	c.Get("/", "Cookie: _ga=2").Is(200, "<>", "stored")
 }
 
@@ -252,29 +253,50 @@ func TestBrokenBodyIsNeitherStoredNorWhole(t *testing.T) {
 	}
 }
 
-func TestWaitersGetTheStatusOfAnOriginError(t *testing.T) {
-	for name, scenario := range map[string]struct {
-		lines  []string
-		bodies int
-	}{"shareable": {nil, 10}, "with a cookie": {[]string{"Set-Cookie: id=1"}, 1}} {
+func TestAfterAnErrorOneWaiterTriesOnceMore(t *testing.T) {
+	for name, second := range map[string]int{"which succeeds": 200, "which fails too": 503} {
 		t.Run(name, func(t *testing.T) {
-			gate := rig.NewGate()
-			c := rig.Proxy(t, "ttl 1m; lock_age 1m", gate.Then(rig.Reply(503, scenario.lines...)), rig.Reply(200))
-			crowd := c.Crowd(10, "/")
-			c.AwaitWaiters(10)
-			gate.Open()
-			bodies := 0
-			for _, r := range crowd.Wait() {
-				if r.Is(503, "", "detail=origin-error").Body == "v1" {
-					bodies++
-				} else {
-					r.Has("Set-Cookie:")
+			inEachStore(t, func(t *testing.T, s storeUnderTest) {
+				gate := rig.NewGate()
+				c := s.proxy(t, "ttl 1m; lock_age 1m", gate.Then(rig.Reply(500)), rig.Reply(second))
+				crowd := c.Crowd(10, "/")
+				c.AwaitWaiters(10)
+				gate.Open()
+				got := map[string]int{}
+				for _, r := range crowd.Wait() {
+					got[fmt.Sprint(r.Status, " ", r.Body)]++
 				}
-			}
-			assert.Equal(t, scenario.bodies, bodies)
-			c.Get("/").Is(200, "v2", "stored")
+				want := map[int]map[string]int{200: {"500 v1": 1, "200 v2": 9}, 503: {"500 v1": 1, "503 v2": 1, "503 ": 8}}
+				assert.Equal(t, want[second], got)
+				assert.Equal(t, 2, c.Origin.Count())
+			})
 		})
 	}
+}
+
+func TestA429IsNeverShared(t *testing.T) {
+	inEachStore(t, func(t *testing.T, s storeUnderTest) {
+		gate := rig.NewGate()
+		c := s.proxy(t, "ttl 1m; lock_age 1m", gate.Then(rig.Reply(429, public)), rig.Reply(200))
+		limited := c.Crowd(1, "/")
+		c.Origin.AwaitCount(1)
+		others := c.Crowd(5, "/")
+		c.AwaitWaiters(6)
+		gate.Open()
+		limited.Are(429, "v1")
+		others.Are(200, "")
+	})
+}
+
+func TestStoredIsSaidOnlyWhenItIsKnown(t *testing.T) {
+	gate := rig.NewGate()
+	c := rig.Proxy(t, "ttl 1m; max_object_size 1KB", rig.Flushed(rig.Body(200, "start"), gate.Then(rig.More(page))))
+	response := open(t, c.Client, "/")
+	assert.Equal(t, "Breakwater; fwd=uri-miss", response.Header.Get("Cache-Status"))
+	gate.Open()
+	_, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	assert.Equal(t, "too-large", c.Inspect("/").NotStored.Name)
 }
 
 func TestPastLockTimeout(t *testing.T) {
@@ -349,5 +371,5 @@ func TestEndlessBodyEndsWithItsClients(t *testing.T) {
 func TestRangeDoesNotWaitForAStalledBody(t *testing.T) {
 	c := rig.Proxy(t, "ttl 1h; lock_age 200ms", rig.Flushed(rig.Reply(200), rig.Hang), rig.Reply(200))
 	open(t, c.Client, "/")
-	c.Get("/", "Range: bytes=1-").Is(206, "2")
+	c.Get("/", "Range: bytes=1-").Is(200, "v2")
 }

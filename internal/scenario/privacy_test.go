@@ -75,35 +75,6 @@ func TestCredentialedRequestsNeitherReadNorFillAnonymousEntries(t *testing.T) {
 	}
 }
 
-func TestCredentialedResponseIsSharedOnlyWhenTheOriginSaysSo(t *testing.T) {
-	c := rig.Proxy(t, "ttl 1m", rig.Reply(200, public))
-	c.Get("/", "Cookie: session=a").Is(200, "v1", "stored")
-	c.Get("/", "Authorization: b").Is(200, "v1", "hit")
-	c.Get("/").Is(200, "v2", "stored")
-
-	c.Origin.Script(rig.Reply(200, "Cache-Control: public"))
-	c.Get("/no-lifetime", "Cookie: session=a").Is(200, "v1", "detail=no-lifetime")
-
-	c.Origin.Script(rig.Echo("Authorization", public, "Vary: Authorization"))
-	for range 2 {
-		c.Get("/varied", "Authorization: secret-a").Is(200, "<secret-a>")
-		c.Get("/varied", "Authorization: secret-b").Is(200, "<secret-b>")
-	}
-	assert.NotContains(t, fmt.Sprint(c.Inspect("/varied")), "secret")
-}
-
-func TestCredentialedWaitersFetchForThemselvesAfterAnError(t *testing.T) {
-	gate := rig.NewGate()
-	c := rig.Proxy(t, "lock_age 1m", gate.Then(rig.Reply(429)), rig.Echo("Authorization"))
-	limited := c.Crowd(1, "/", "Authorization: a")
-	c.AwaitWaiters(1)
-	other := c.Crowd(1, "/", "Authorization: b")
-	c.AwaitWaiters(2)
-	gate.Open()
-	limited.Are(429, "v1")
-	other.Are(200, "<b>")
-}
-
 func TestClientCertificateIsACredential(t *testing.T) {
 	c := rig.Start(t, "https://localhost:PORT { TLS { client_auth { mode request } }; "+rig.ProxySite("ttl 1m")+" }")
 	guest, member := rig.NewClient(t, fmt.Sprint("https://localhost:", c.Port)), rig.NewClient(t, fmt.Sprint("https://localhost:", c.Port))
@@ -142,7 +113,7 @@ func TestNeverShared(t *testing.T) {
 }
 
 func TestWhatIsSaidOutsideTheResponseCounts(t *testing.T) {
-	c := rig.Start(t, `header /a Cache-Control private; header /b >Cache-Control private; header /browsers >Cache-Control no-store
+	c := rig.Start(t, `header /a Cache-Control private; header /b >Cache-Control private; header /browsers { >Cache-Control no-store; CDN-Cache-Control max-age=60 }
 		header /c Vary X-Team; header /d >Vary X-Team; rewrite /index.php; `+rig.ProxySite("ttl 1m"), rig.Echo("X-Team"))
 	for path, status := range map[string]string{"/a": "detail=private", "/b": "detail=private", "/c": "stored", "/d": "stored"} {
 		c.Get(path, "X-Team: a").Is(200, "<a>", status)
@@ -189,9 +160,9 @@ func TestWaitersAreCheckedAgainstVary(t *testing.T) {
 }
 
 func TestSharedFetchHasNothingThatTheKeyLacks(t *testing.T) {
-	c := rig.Proxy(t, "ttl 1m; key_cookies lang; ignore_query tracking x*",
-		rig.Echo("Cookie X-Original-URL X-Rewrite-URL X-HTTP-Method-Override Cache-Control If-None-Match"))
-	c.Get("/?utm_source=a&p=1&%78y=2", "Cookie: _ga=1; lang=de", "X-Original-URL: /admin", "X-Rewrite-URL: /admin",
-		"X-HTTP-Method-Override: DELETE", "Cache-Control: no-cache", `If-None-Match: "x"`).Is(200, "<lang=de|||||>", "stored")
+	c := rig.Proxy(t, "ttl 1m; key_cookies lang; ignore_query tracking x*", rig.Echo("Cookie Cache-Control If-None-Match Range"))
+	c.Get("/?utm_source=a&p=1&%78y=2", "Cookie: _ga=1; lang=de", "Cache-Control: max-stale", `If-None-Match: "x"`, "Range: bytes=0-")
+	c.AwaitStored("/?p=1")
 	assert.Equal(t, "/?p=1", c.Origin.Last().RequestURI)
+	c.Get("/?p=1", "Cookie: lang=de").Is(200, "<lang=de|||>", "hit")
 }

@@ -54,7 +54,7 @@ func TestStaleThroughEveryKindOfFailure(t *testing.T) {
 	} {
 		for _, background := range []string{"on", "off"} {
 			t.Run(name+" with background_update "+background, func(t *testing.T) {
-				c := expired(t, "ttl 20ms; fetch_timeout 200ms; background_update "+background)
+				c := expired(t, "ttl 20ms; max_stale 10m; fetch_timeout 200ms; background_update "+background)
 				fail(c.Origin)
 				for range 3 {
 					c.Get("/").Is(200, "v1", "ttl=-").Has("Content-Length: 2")
@@ -65,37 +65,38 @@ func TestStaleThroughEveryKindOfFailure(t *testing.T) {
 }
 
 func TestWhoGetsStaleOnWhat(t *testing.T) {
-	const fresh = 0
+	const stalePage = 0
 	for _, scenario := range []struct {
 		options, directives string
 		failure             rig.Step
 		status              int // that the client gets instead of v1
 	}{
-		{"", "max-age=1", rig.Drop, fresh},
+		{"", "max-age=1", rig.Drop, stalePage},
 		{"", "max-age=1", rig.Reply(500), 500},
-		{"", "max-age=1, stale-if-error=60", rig.Reply(500), fresh},
+		{"", "max-age=1, stale-if-error=60", rig.Reply(500), stalePage},
 		{"", "max-age=1, stale-if-error=1", rig.Reply(500), 500},
 		{"", "s-maxage=1", rig.Drop, 502},
-		{"", "s-maxage=1, stale-if-error=60", rig.Drop, fresh},
-		{"use_stale error", "s-maxage=1", rig.Drop, fresh},
+		{"", "s-maxage=1, stale-if-error=60", rig.Drop, stalePage},
+		{"use_stale error", "s-maxage=1", rig.Drop, stalePage},
 		{"use_stale error", "max-age=1", garbage, 502},
-		{"use_stale invalid_header", "max-age=1", garbage, fresh},
+		{"use_stale invalid_header", "max-age=1", garbage, stalePage},
 		{"use_stale error", "max-age=1, must-revalidate", rig.Drop, 502},
 		{"use_stale error", "max-age=1, proxy-revalidate, stale-if-error=60", rig.Drop, 502},
 		{"use_stale error", "no-cache", rig.Drop, 502},
 		{"use_stale off", "max-age=1, stale-if-error=60", rig.Drop, 502},
 		{"max_stale_on_error 500ms", "max-age=1", rig.Drop, 502},
-		{"use_stale http_502", "max-age=1", rig.Reply(502), fresh},
+		{"use_stale http_502", "max-age=1", rig.Reply(502), stalePage},
 		{"use_stale http_502", "max-age=1", rig.Drop, 502},
-		{"use_stale http_503 http_504", "max-age=1", rig.Reply(504), fresh},
-		{"use_stale http_403", "max-age=1", rig.Reply(403), fresh},
-		{"use_stale http_404", "max-age=1", rig.Reply(404), fresh},
-		{"use_stale http_429", "max-age=1", rig.Reply(429), fresh},
+		{"use_stale http_503 http_504", "max-age=1", rig.Reply(504), stalePage},
+		{"use_stale http_403", "max-age=1", rig.Reply(403), stalePage},
+		{"use_stale http_404", "max-age=1", rig.Reply(404), stalePage},
+		{"use_stale http_429", "max-age=1", rig.Reply(429), stalePage},
 		{"use_stale http_429", "max-age=1", rig.Reply(404), 404},
 	} {
 		t.Run(scenario.options+" "+scenario.directives, func(t *testing.T) {
 			c := expired(t, scenario.options, arrivedStale(scenario.directives)...)
-			if c.Origin.Script(scenario.failure); scenario.status == fresh {
+			c.Origin.Script(scenario.failure)
+			if scenario.status == stalePage {
 				c.Get("/").Is(200, "v1", "fwd=stale", "detail=origin-error")
 			} else {
 				c.Get("/").Is(scenario.status, "")
@@ -134,7 +135,7 @@ func TestFailedRefreshBacksOff(t *testing.T) {
 }
 
 func TestHungRefreshIsTakenOver(t *testing.T) {
-	c := expired(t, "ttl 20ms; lock_age 50ms")
+	c := expired(t, "ttl 20ms; max_stale 10m; lock_age 50ms")
 	c.Origin.Script(rig.Hang, rig.Body(200, "new"))
 	c.AwaitBody("/", "new")
 }
@@ -202,4 +203,31 @@ func TestEarlyRefreshOff(t *testing.T) {
 	c := rig.Proxy(t, "ttl 300ms; early_refresh off; use_stale off")
 	c.Get("/").Is(200, "v1")
 	c.AwaitBody("/", "v2").Is(200, "v2", "fwd=uri-miss")
+}
+
+func TestBriefPageIsStaleForOneLifetimeOrDuringItsRefresh(t *testing.T) {
+	inEachStore(t, func(t *testing.T, s storeUnderTest) {
+		gate := rig.NewGate()
+		c := s.proxy(t, "ttl 100ms; jitter off; lock_age 1m", rig.Reply(200), gate.Then(rig.Reply(200)))
+		c.Get("/live.m3u8").Is(200, "v1")
+		servers.Until(t, "it has been stale for over a lifetime", func() bool { return c.Inspect("/live.m3u8").Variants[0].Age >= 1 })
+		first := c.Crowd(1, "/live.m3u8")
+		c.Origin.AwaitCount(2)
+		c.Get("/live.m3u8").Is(200, "v1", "detail=updating")
+		gate.Open()
+		first.Are(200, "v2")
+	})
+}
+
+func TestHealthChecksAreNotCachedByTTL(t *testing.T) {
+	inEachStore(t, func(t *testing.T, s storeUnderTest) {
+		c := s.start(t, `header Cache-Control "max-age=60"; `+rig.ProxySite("ttl 1m"))
+		for _, path := range []string{"/healthz", "/health", "/up", "/api/v2/status", "/metrics", "/actuator/health/liveness", "/app/readyz"} {
+			c.Origin.Script(rig.Reply(200), rig.Reply(503))
+			c.Get(path).Is(200, "v1", "detail=health-check")
+			c.Get(path).Is(503, "v2")
+		}
+		c.Origin.Script(rig.Reply(200))
+		c.Get("/category/health").Is(200, "v1", "stored")
+	})
 }
