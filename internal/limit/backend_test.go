@@ -2,6 +2,7 @@ package limit
 
 import (
 	"cmp"
+	"container/heap"
 	"math"
 	"time"
 )
@@ -13,9 +14,10 @@ const (
 	queues   manner = iota // first come, first served
 	thrashes               // it takes them all, and each takes longer
 	refuses                // with 503
+	shares                 // it takes them all, and they share its processors
 )
 
-func (m manner) String() string { return [...]string{"queues", "thrashes", "refuses"}[m] }
+func (m manner) String() string { return [...]string{"queues", "thrashes", "refuses", "shares"}[m] }
 
 // backend is a simulated origin. It finishes requests whose clients have left.
 type backend struct {
@@ -30,6 +32,11 @@ type backend struct {
 	backlog []func()
 	busy    time.Duration // the sum of its workers' time
 	busyAt  time.Duration
+
+	// These are for one that shares.
+	jobs     events        // each is at the progress at which it is done
+	progress time.Duration // the work that each job would have had since the start
+	plans    int
 }
 
 func (b *backend) present() int { return b.working + len(b.backlog) }
@@ -52,6 +59,8 @@ func (b *backend) receive(c call, answer func(status int)) {
 	case b.hung:
 	case c.aside:
 		b.finishAfter(c.work, func() { answer(status) })
+	case b.manner == shares:
+		b.share(scale(c.work, cmp.Or(b.slowness, 1)), func() { answer(status) })
 	case b.working < b.workers || b.manner == thrashes:
 		start()
 	case b.manner == refuses:
@@ -71,6 +80,30 @@ func (b *backend) finishAfter(d time.Duration, finish func()) {
 	})
 }
 
+func (b *backend) share(work time.Duration, finish func()) {
+	b.addWorking(1)
+	heap.Push(&b.jobs, &event{at: b.progress + work, run: finish})
+	b.planNextFinish()
+}
+
+func (b *backend) planNextFinish() {
+	b.plans++
+	if len(b.jobs) == 0 {
+		return
+	}
+	plan := b.plans
+	b.sim.after(scale(max(b.jobs[0].at-b.progress, 0), 1/b.speed()), func() {
+		if plan == b.plans {
+			b.addWorking(-1)
+			job := heap.Pop(&b.jobs).(*event)
+			b.planNextFinish()
+			job.run()
+		}
+	})
+}
+
+func (b *backend) speed() float64 { return min(float64(b.workers)/float64(max(b.working, 1)), 1) }
+
 func (b *backend) startBacklog() {
 	for len(b.backlog) > 0 && b.working < b.workers {
 		start := b.backlog[0]
@@ -80,6 +113,7 @@ func (b *backend) startBacklog() {
 }
 
 func (b *backend) addWorking(n int) {
+	b.progress += scale(b.sim.time-b.busyAt, b.speed())
 	b.busy += time.Duration(min(b.working, b.workers)) * (b.sim.time - b.busyAt)
 	b.working, b.busyAt = b.working+n, b.sim.time
 }

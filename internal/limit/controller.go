@@ -114,6 +114,7 @@ func (c *controller) sent(p *Permit, now time.Duration) {
 	s := p.shape
 	if s.samples+s.pioneers < firstSamples && c.phase != draining && !p.request.Upload {
 		s.pioneers++
+		c.newShapeAt = now
 		p.flight.pioneer = s.samples + s.pioneers
 	}
 }
@@ -154,13 +155,10 @@ func (c *controller) answered(p *Permit, status int, now time.Duration) {
 // learn brings the usual times up to date with a response.
 func (c *controller) learn(p *Permit, f flight, log float64, now time.Duration) {
 	s := p.shape
-	if f.pioneer > 0 {
-		c.newShapeAt = now
-	}
 	switch {
 	case f.pioneer > 0 && c.phase == open:
 		s.learnFirst(log, f, now)
-	case f.pioneer > 0 && p.sentAt < c.episode.began && p.sentAt > c.episode.since+minSpan:
+	case f.pioneer > 0 && p.sentAt < c.episode.began && (p.sentAt > c.episode.since+minSpan || c.oldStreak.length > 0):
 		// It was in the queue that began the episode.
 	case f.pioneer > 0:
 		s.learnFirst(log-c.round.slowdown, f, now)

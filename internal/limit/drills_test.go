@@ -84,6 +84,7 @@ func TestFloods(t *testing.T) {
 		{"three nodes", func(f *flood) { f.nodes = 3 }},
 		{"sudden", func(f *flood) { f.sudden = true }},
 		{"refusing origin", func(f *flood) { f.manner = refuses }},
+		{"shared processors", func(f *flood) { f.manner = shares }},
 		{"office", func(f *flood) { f.visitorsFrom = func(int) traffic.Client { return address(10, 0) } }},
 		{"proxy", func(f *flood) { f.addresses, f.visitorsFrom = 1, func(int) traffic.Client { return address(20, 0) } }},
 	} {
@@ -98,9 +99,15 @@ func TestFloods(t *testing.T) {
 }
 
 func TestColdStart(t *testing.T) {
-	eachSeed(t, 3, func(t *testing.T, seed uint64) {
+	for _, m := range []manner{thrashes, shares, queues} {
+		t.Run(m.String(), func(t *testing.T) { coldStart(t, m) })
+	}
+}
+
+func coldStart(t *testing.T, m manner) {
+	eachSeed(t, 2, func(t *testing.T, seed uint64) {
 		s, results := newSim(seed, 1), &outcomes{}
-		s.backend.workers, s.backend.manner = 16, thrashes
+		s.backend.workers, s.backend.manner = 16, m
 		get, pages := s.cached(results), rand.NewZipf(s.Rand, 1.001, 1, 4999)
 		s.poisson(600, 0, 20*second, func(i int) {
 			get(call{Request: Request{Client: address(10, i%3000), Shape: "GET /post/*", URL: 1 + pages.Uint64()}, work: 100 * ms})

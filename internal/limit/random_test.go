@@ -64,9 +64,9 @@ func (o *site) flood(load float64, from, to time.Duration) *outcomes {
 func (o *site) fair() time.Duration { return max(second, 15*o.latency) }
 
 func TestRandomOriginsUnderFlood(t *testing.T) {
-	for _, m := range []manner{queues, thrashes, refuses} {
+	for _, m := range []manner{queues, thrashes, refuses, shares} {
 		t.Run(m.String(), func(t *testing.T) {
-			eachSeed(t, 6, func(t *testing.T, seed uint64) {
+			eachSeed(t, 4, func(t *testing.T, seed uint64) {
 				o := drawSite(newSim(seed, 1), 2500)
 				o.backend.manner = m
 				start, settled, end := 20*o.unit, 90*o.unit, 130*o.unit

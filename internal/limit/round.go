@@ -196,7 +196,7 @@ func (d *descent) isFutile(slowdown, level float64, first bool) bool {
 	}
 	d.rounds++
 	if d.level < minQueue { // there is little left to cut
-		return d.rounds >= 3
+		return d.rounds >= 3 || d.rounds >= 2 && slowdown > farSlower
 	}
 	return level <= 0.3*d.level || level <= 0.6*d.level && (first || slowdown > farSlower)
 }
@@ -224,9 +224,10 @@ func (c *controller) afterDip(slowdown, doubt float64) float64 {
 		r.highDips = 0
 	}
 	switch {
-	case slowdown+2*doubt < -noQueue: // the usual times had a queue in them
+	case slowdown+2*doubt < -noQueue: // the usual times had a queue in them, and may still
 		c.relearn(slowdown)
-		return c.limit
+		r.beforeDip = c.limit
+		return c.limit * dipDepth
 	case r.highDips >= 2 || slowdown-doubt > farSlower+someQueue:
 		r.highDips = 0
 		c.relearn(slowdown)
