@@ -62,8 +62,13 @@ type episode struct {
 	culprit *shape        // whose lateness began it; nil if refusals did
 	late    []*shape      // those that have been late since
 	since   time.Duration // when the queue formed
+	typical time.Duration // the usual time of all shapes when it began
 	work    time.Duration // the usual times of the requests finished since then
 }
+
+// brought reports whether a shape came with the overload, so that its usual time
+// may have a queue in it.
+func (e *episode) brought(s *shape) bool { return s.firstAt > e.since-2*s.usual-minAge }
 
 func newController() *controller {
 	c := &controller{ceiling: minCeiling}
@@ -173,7 +178,7 @@ func (c *controller) learn(p *Permit, f flight, log float64, now time.Duration) 
 
 // begin puts a limit in force.
 func (c *controller) begin(culprit *shape, since, now time.Duration) {
-	c.episode = episode{number: c.episode.number + 1, began: now, level: c.used, culprit: culprit, since: since}
+	c.episode = episode{number: c.episode.number + 1, began: now, level: c.used, culprit: culprit, since: since, typical: c.typical.usual}
 	c.round.clear()
 	c.round = round{}
 	c.phase, c.limit = draining, minLimit
@@ -193,6 +198,9 @@ func (c *controller) finished(p *Permit, now time.Duration) {
 	}
 	e := &c.episode
 	usual := c.usualOf(p.shape)
+	if e.brought(p.shape) {
+		usual = min(usual, e.typical)
+	}
 	e.work += usual + jitter/2
 	// A request that is answered now was begun its usual time ago.
 	c.limit = max(minLimit, math.Ceil(headroom*float64(e.work)/float64(max(now-e.began, usual, minSpan))))

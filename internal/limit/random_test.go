@@ -103,7 +103,9 @@ func TestOriginThatBecomesSlowerForGood(t *testing.T) {
 		o.run()
 		later := visitors.since(230 * o.unit)
 		t.Logf("%v: failed %d, p99 %v, later %v", o, visitors.failed(), visitors.percentile(99), later.percentile(50))
-		assert.Less(t, float64(visitors.failed()), 0.01*float64(len(*visitors)))
+		// A small, slow origin gives few samples, and is held back for longest.
+		assert.Less(t, float64(visitors.failed()), 0.1*float64(len(*visitors)))
+		assert.Zero(t, later.failed())
 		assert.Less(t, later.percentile(50), 10*o.latency)
 	})
 }

@@ -110,6 +110,9 @@ func (c *controller) measure(p *Permit, slowdown float64, now time.Duration) {
 // longer, there may be no queue, and the first round can confirm it.
 func (c *controller) measureDrain(p *Permit, slowdown float64) {
 	r, e := &c.round, &c.episode
+	if e.brought(p.shape) {
+		return
+	}
 	if p.sentAt >= (e.since+e.began)/2 {
 		r.late.add(slowdown)
 	} else if p.sentAt >= e.since {
@@ -125,16 +128,15 @@ func (c *controller) measureDrain(p *Permit, slowdown float64) {
 // may have a queue in them, by the slowdown of the shapes that were known before.
 // It returns what that adds to the round's slowdown.
 func (c *controller) calibrate() (added float64) {
-	isNew := func(s *shape) bool { return s.firstAt > c.episode.since-2*s.usual-minAge }
 	var sum, count float64
 	for _, s := range c.round.shapes {
-		if !isNew(s) {
+		if !c.episode.brought(s) {
 			sum += s.slowdown.value * float64(s.slowdown.count)
 			count += float64(s.slowdown.count)
 		}
 	}
 	for _, s := range c.round.shapes {
-		if isNew(s) && count > 0 {
+		if c.episode.brought(s) && count > 0 {
 			n := min(count, float64(s.slowdown.count))
 			by := min((s.slowdown.value-sum/count)*n/(n+3), max(s.first.value-s.log, 0))
 			s.shift(by)
