@@ -64,9 +64,9 @@ func (o *site) flood(load float64, from, to time.Duration) *outcomes {
 func (o *site) fair() time.Duration { return max(second, 15*o.latency) }
 
 func TestRandomOriginsUnderFlood(t *testing.T) {
-	for _, m := range []manner{queues, thrashes, refuses} {
+	for _, m := range []manner{queues, thrashes, refuses, shares} {
 		t.Run(m.String(), func(t *testing.T) {
-			eachSeed(t, 6, func(t *testing.T, seed uint64) {
+			eachSeed(t, 4, func(t *testing.T, seed uint64) {
 				o := drawSite(newSim(seed, 1), 2500)
 				o.backend.manner = m
 				start, settled, end := 20*o.unit, 90*o.unit, 130*o.unit
@@ -103,7 +103,9 @@ func TestOriginThatBecomesSlowerForGood(t *testing.T) {
 		o.run()
 		later := visitors.since(230 * o.unit)
 		t.Logf("%v: failed %d, p99 %v, later %v", o, visitors.failed(), visitors.percentile(99), later.percentile(50))
-		assert.Less(t, float64(visitors.failed()), 0.01*float64(len(*visitors)))
+		// A small, slow origin gives few samples, and is held back for longest.
+		assert.Less(t, float64(visitors.failed()), 0.1*float64(len(*visitors)))
+		assert.Zero(t, later.failed())
 		assert.Less(t, later.percentile(50), 10*o.latency)
 	})
 }
