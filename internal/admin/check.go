@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/breakwater-cache/breakwater/internal/advice"
 	"github.com/breakwater-cache/breakwater/internal/config"
@@ -98,7 +99,7 @@ func checkLock(s *config.Settings) Finding {
 
 func checkStale(s *config.Settings) Finding {
 	const topic = "stale"
-	configured := &rules.Freshness{Source: rules.TTL}
+	configured := &rules.Freshness{Source: rules.TTL, Remaining: time.Hour}
 	switch {
 	case s.Stale.MaxStale == 0:
 		return gap(topic, "max_stale 10m", "Visitors wait while an expired page is refreshed.")

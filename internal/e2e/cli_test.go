@@ -98,11 +98,13 @@ func TestBloomCommands(t *testing.T) {
 func TestCheckGivesTheLineForEachGap(t *testing.T) {
 	c := rig.Start(t, "@bots header User-Agent *bot*; respond @bots plain; "+
 		rig.ProxySite("jitter off; lock off; use_stale off; degraded_concurrency 1000; store redis redis://"+servers.Loopback(servers.Port())))
+	c.Origin.Script(rig.Body(200, "the same for all", "Cache-Control: max-age=60"))
+	c.Get("/")
 	c.Get("/", "Cookie: theme=dark; a}b=1; bare-secret")
 	report := cache(t, c, true, "check")
 	for _, fix := range []string{
 		"ttl 1m", "jitter 10%", "negative_ttl 1m", "bloom", "lock on", "use_stale updating", "store redis redis+sentinel://",
-		"degraded_concurrency 32", "cache (inside that block", "ignore_cookies theme  #",
+		"degraded_concurrency 32", "cache (inside that block", "ignore_cookies theme\n",
 	} {
 		assert.Contains(t, report, "-> "+fix)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -27,12 +28,21 @@ func scrape(c *rig.Caddy) map[string]float64 {
 	return sums
 }
 
+// overloadMetrics move only in an overload, which TestOverloadShows makes.
+var overloadMetrics = []string{
+	"caddy_cache_origin_limit", "caddy_cache_origin_overloaded", "caddy_cache_origin_overloads_total", "caddy_cache_origin_shed_total",
+}
+
 func TestEveryMetricMovesAlsoAfterAReload(t *testing.T) {
 	redis := servers.StartRedis(t)
 	site := fleetSite(redis.URL(), "max_size 200KB; lock_age 100ms; origin_concurrency 2; bloom /post/* { id {path.1}; pattern ^1$ }")
 	c := rig.Start(t, site)
-	docs, err := os.ReadFile("../../docs/monitoring.md")
-	require.NoError(t, err)
+	var docs []byte
+	for _, page := range []string{"monitoring", "overload"} {
+		text, err := os.ReadFile("../../docs/" + page + ".md")
+		require.NoError(t, err)
+		docs = append(docs, text...)
+	}
 	for round := range 2 {
 		c.AwaitRedis(true)
 		before, moved := scrape(c), map[string]bool{"caddy_cache_memory_max_bytes": true} // a setting
@@ -74,9 +84,9 @@ func TestEveryMetricMovesAlsoAfterAReload(t *testing.T) {
 		look()
 		redis.Start()
 
-		assert.Len(t, moved, 24)
+		assert.Len(t, moved, 30)
 		for name, didMove := range moved {
-			assert.True(t, didMove, name)
+			assert.True(t, didMove || slices.Contains(overloadMetrics, name), name)
 			assert.True(t, strings.Contains(string(docs), "`"+strings.TrimPrefix(name, "caddy_cache_")+"`"), "%s is not in the docs", name)
 		}
 		require.NoError(t, c.Reload(site))

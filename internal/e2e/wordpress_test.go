@@ -75,7 +75,7 @@ func startWordPress(t *testing.T) *wordpress {
 	require.NoError(t, os.Mkdir(w.Dir+"/db/wp", 0o755))
 	w.database = servers.Start(t, exec.Command(mariadb, append(database, "--socket="+socket, "--skip-networking", "--skip-grant-tables")...)).Await(t, "unix", socket)
 
-	pool := w.Write("fpm.conf", fmt.Sprintf("[global]\nerror_log = %s/fpm.log\n[www]\nlisten = %[1]s/php.sock\npm = static\npm.max_children = 3\n", w.Dir))
+	pool := w.Write("fpm.conf", fmt.Sprintf("[global]\nerror_log = %s/fpm.log\n[www]\nlisten = %[1]s/php.sock\npm = static\npm.max_children = 6\n", w.Dir))
 	w.php = servers.Start(t, exec.Command(fpm[0], "--nodaemonize", "--allow-to-run-as-root", "--fpm-config", pool)).Await(t, "unix", w.Dir+"/php.sock")
 	w.Spawn("root DIR/www; encode; cache { preset wordpress }; php_fastcgi unix/DIR/php.sock; file_server")
 	w.ids, err = url.ParseQuery(w.Send("POST", "/install.php", "").Is(200, "").Body)
