@@ -5,10 +5,7 @@ package fetch
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -112,10 +109,14 @@ func (f *Fetch) Start(job Job, header http.Header) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.job, f.header = job, header
+	if !f.advance(started) { // it has been dropped
+		f.endTicket()
+		job.Cancel()
+		return
+	}
 	if !job.Background {
 		f.owner, f.interim = ownerWaiting, make(chan Interim, maxInterim)
 	}
-	f.advance(started)
 	go f.run()
 }
 
@@ -177,6 +178,7 @@ func (f *Fetch) Idle() time.Duration {
 func (f *Fetch) run() {
 	growStack()
 	defer f.job.Cancel()
+	defer f.stop(broken()) // this does nothing unless a panic has cut the work short
 	defer f.recoverPanic()
 	if !f.mayRun() {
 		return
@@ -214,6 +216,7 @@ func adopted(e *store.Entry) Response {
 func (f *Fetch) takePermit(permit Permit) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.review() // its last client may have just left
 	if f.phase == done {
 		permit.Release()
 		return false
@@ -221,19 +224,6 @@ func (f *Fetch) takePermit(permit Permit) bool {
 	f.held.permit = permit
 	f.advance(admitted)
 	return f.phase == sent
-}
-
-// recoverPanic ends the fetch as broken. Outside the server's own goroutines, a
-// panic would end the process.
-func (f *Fetch) recoverPanic() {
-	cause := recover()
-	if cause == nil {
-		return
-	}
-	if err, isError := cause.(error); !isError || !errors.Is(err, http.ErrAbortHandler) { // a handler that aborts has logged why
-		f.job.Logger.Error("a handler panicked during a fetch", zap.String("cause", fmt.Sprint(cause)), zap.ByteString("stack", debug.Stack()))
-	}
-	f.stop(broken())
 }
 
 // growStack gives a new goroutine the stack that Caddy's handlers need, in one

@@ -3,8 +3,7 @@ package fetch
 import (
 	"errors"
 
-	"github.com/breakwater-cache/breakwater/internal/outcome"
-	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/internal/spool"
 )
 
 // phase is how far a fetch has come:
@@ -68,6 +67,8 @@ func (f *Fetch) advance(e event) bool {
 	case buffering:
 		f.clock.headAt = f.age()
 		f.review()
+	case storing:
+		f.progress.Store(notWaiting)
 	case streaming:
 		f.settle(previous)
 		f.held.body.Release()
@@ -76,11 +77,9 @@ func (f *Fetch) advance(e event) bool {
 		// The store comes before the clients, so that whoever has had the whole
 		// response can count on a hit.
 		f.settle(previous)
-		if f.held.body != nil {
-			f.held.body.Close(nil)
-		}
+		f.completeBody()
 		f.publish(previous)
-	case reserved, leasing, queued, storing:
+	case reserved, leasing, queued:
 	}
 	return true
 }
@@ -105,101 +104,20 @@ func (f *Fetch) end(r Response) {
 		return
 	}
 	if f.phase == sent {
-		f.held.permit.Abandon()
+		f.safely(f.held.permit.Abandon)
 	}
 	if f.held.body != nil {
-		f.held.body.Close(errors.Join(errUnwanted, r.Err))
+		cause := errors.Join(errUnwanted, r.Err)
+		if r.Share == LookAgain {
+			// A client that joins at this moment cannot open the body, and starts over.
+			cause = spool.ErrDeserted
+		}
+		f.held.body.Close(cause)
 		f.held.body = nil
 	}
 	f.response = r
 	f.advance(ended)
 	if f.job.Cancel != nil {
 		f.job.Cancel()
-	}
-}
-
-// settle brings the store up to date, and gives back the permit, the slot and
-// the locks. A fetch that is streaming has done so already.
-func (f *Fetch) settle(previous phase) {
-	if previous == streaming {
-		return
-	}
-	f.clock.stop()
-	f.progress.Store(notWaiting)
-	if f.held.permit != nil {
-		f.held.permit.Release()
-	}
-	if f.held.slot {
-		f.job.Unawaited.release()
-	}
-	if previous != reserved {
-		f.commit()
-		f.job.Origin.Settled(&f.response)
-	}
-	close(f.settled)
-	f.flight.unlockIfWon(f)
-}
-
-func (f *Fetch) commit() {
-	r, stale := &f.response, f.job.Stale
-	var put, outdated *store.Entry
-	switch r.Store {
-	case Put:
-		put = r.Entry
-		if stale != nil && stale.Status != put.Status {
-			outdated = stale
-		}
-	case Mark:
-		put, outdated = f.job.Judge.HitForMiss(r.Reason), stale
-	case DropOld:
-		outdated = stale
-	case KeepOld:
-		if stale != nil && r.Failure != 0 {
-			stale.NoteFailure(r.Failure)
-		}
-	}
-	switch err := f.job.Ticket.Commit(put, outdated); {
-	case errors.Is(err, store.ErrPurged):
-		r.Decline(KeepOld, outcome.Purged)
-	case errors.Is(err, store.ErrSuperseded):
-		r.Decline(KeepOld, outcome.Superseded)
-	case err != nil:
-		r.Decline(KeepOld, outcome.Memory)
-	}
-}
-
-// publish hands the clients the response as it stands, the first time that it
-// is called.
-func (f *Fetch) publish(previous phase) {
-	if !isClosed(f.answered) {
-		f.answer = f.response
-		if f.answer.Entry == nil && f.held.body != nil {
-			f.answer.Body = f.held.body
-			f.job.Judge.Streamed(&f.answer)
-		}
-		close(f.answered)
-		f.flight.offer(f, previous >= sent)
-	}
-	f.releaseStart()
-}
-
-// releaseStart lets go of the body's first bytes once no client can need them.
-func (f *Fetch) releaseStart() {
-	if f.held.start == nil || !isClosed(f.answered) {
-		return
-	}
-	forWaiters := f.flight.winner.Load() == f && f.answer.Share == Everyone && f.flight.pending.Load() > 0
-	if f.owner != ownerWaiting && !forWaiters {
-		f.held.start.Close()
-		f.held.start = nil
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }

@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 	"time"
@@ -25,9 +26,12 @@ func (f *Fetch) WriteHeader(status int) {
 		f.takeHead(status, nil)
 		return
 	}
+	if f.phase != sent {
+		return
+	}
 	f.Touch()
 	if f.owner == ownerWaiting && len(f.interim) < maxInterim {
-		f.interim <- Interim{status, f.job.Judge.Interim(f.header)}
+		f.safely(func() { f.interim <- Interim{status, f.job.Judge.Interim(f.header)} })
 	}
 }
 
@@ -39,7 +43,11 @@ func (f *Fetch) takeHead(status int, err error) {
 		return
 	}
 	f.Touch()
-	f.response = f.job.Judge.Head(status, f.header, err)
+	judged := f.safely(func() { f.response = f.job.Judge.Head(status, f.header, err) })
+	if !judged {
+		f.end(broken())
+		return
+	}
 	r := &f.response
 	if r.Revalidated || r.Share == HitForMiss {
 		f.held.permit.Answered(http.StatusNotModified, nil)
@@ -81,7 +89,11 @@ func (f *Fetch) Write(p []byte) (int, error) {
 	if body == nil {
 		return 0, errUnwanted
 	}
-	return body.Write(p)
+	n, err := body.Write(p)
+	if errors.Is(err, spool.ErrTooLong) {
+		f.stop(broken()) // the handler may ignore the error
+	}
+	return n, err
 }
 
 // makeRoom returns the body, or nil if the fetch has ended.
@@ -123,8 +135,10 @@ func (f *Fetch) finish(err error) {
 	f.job.Judge.Body(&r, body, !isClosed(f.answered))
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.response = r
-	f.advance(ended)
+	if f.phase == storing {
+		f.response = r
+		f.advance(ended)
+	}
 }
 
 // takeBody returns the whole body if it is to become an entry. Otherwise it ends
@@ -147,7 +161,6 @@ func (f *Fetch) takeBody(err error) (r Response, body []byte, complete bool) {
 	case complete:
 		f.advance(gotBody)
 	case err != nil, f.held.body.Short(), f.phase == buffering && f.trailers == nil:
-		// The last is a handler that wrote more than it had declared.
 		f.end(broken())
 	default:
 		f.response.Decline(Mark, outcome.Trailers)

@@ -71,7 +71,7 @@ func (f *Fetch) review() {
 		return
 	}
 	f.clock.next = never
-	awaited := f.flight.present.Load() > 0
+	awaited := f.awaited()
 	atOrigin := f.phase >= sent
 	lastProgress := time.Duration(f.progress.Load())
 	switch {
@@ -94,6 +94,14 @@ func (f *Fetch) review() {
 	if f.phase <= buffering && f.clock.next != never {
 		f.wakeAt(f.clock.next)
 	}
+}
+
+// awaited reports whether any client could still use the fetch's response. The
+// flight's waiters cannot once it has lost to another fetch, or left the flight.
+func (f *Fetch) awaited() bool {
+	winner := f.flight.winner.Load()
+	forWaiters := winner == f || winner == nil && !isClosed(f.answered)
+	return f.owner != noOwner || forWaiters && f.flight.present.Load() > 0
 }
 
 func (f *Fetch) wakeAt(deadline time.Duration) {
@@ -133,7 +141,8 @@ func (f *Fetch) takeSlot() bool {
 func (f *Fetch) mayRun() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.phase == done || !f.job.Background {
+	f.review() // another fetch may have answered while this one was reserved
+	if f.phase == done || f.awaited() {
 		return f.phase != done
 	}
 	likelyToHang := f.takeover
