@@ -89,7 +89,8 @@ type Fetch struct {
 // resources are what a fetch has to give back.
 type resources struct {
 	permit Permit
-	slot   bool // one of Config.Unawaited
+	slot   bool // it counts among the slow fetches of Config.Unawaited
+	paused bool // it counts among the paused ones
 	body   *spool.Body
 	start  *spool.Reader // keeps the first bytes for the clients that have yet to open the body
 }

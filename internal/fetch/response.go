@@ -118,6 +118,11 @@ func stalled() Response {
 	return failure(http.StatusGatewayTimeout, Decision{Share: StatusOnly, Failure: rules.Timeout, Reason: outcome.OriginError}, ErrStalled)
 }
 
+// crowdedOut is no timeout, so the page's next refresh needs no slot.
+func crowdedOut() Response {
+	return Response{Decision: Decision{Share: LookAgain, Failure: rules.Error, Reason: outcome.OriginError}}
+}
+
 func unwanted(reason outcome.Reason) Response {
 	return Response{Decision: Decision{Share: LookAgain, Reason: reason}}
 }

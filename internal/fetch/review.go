@@ -2,32 +2,11 @@ package fetch
 
 import (
 	"math"
-	"sync/atomic"
 	"time"
 
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 )
-
-// Slots bounds the fetches that go on although they are slow, or have lost
-// their clients, and nobody waits for them.
-type Slots struct {
-	size int32
-	used atomic.Int32
-}
-
-// NewSlots returns n slots.
-func NewSlots(n int) *Slots { return &Slots{size: int32(n)} }
-
-func (s *Slots) take() bool {
-	if s.used.Add(1) > s.size {
-		s.release()
-		return false
-	}
-	return true
-}
-
-func (s *Slots) release() { s.used.Add(-1) }
 
 // clock has a fetch's one timer, and the times that its deadlines count from.
 // Times are since the fetch was created.
@@ -86,6 +65,8 @@ func (f *Fetch) review() {
 		f.end(stalled()) // cancelling is not enough, since FastCGI ignores it
 	case !awaited && !f.mayGoOnUnawaited(lastProgress):
 		f.end(f.givenUp())
+	case !awaited && f.phase == buffering && !f.mayPause(lastProgress):
+		f.end(crowdedOut())
 	case f.phase == buffering && f.response.Length < 0 && f.due(f.clock.headAt+f.job.Timeout):
 		f.endless()
 	case f.phase == buffering && !isClosed(f.answered) && f.due(f.clock.headAt+grace(f.response.Length)):
@@ -121,6 +102,19 @@ func (f *Fetch) mayGoOnUnawaited(lastProgress time.Duration) bool {
 	return f.takeSlot() && !f.due(f.clock.slotAt+f.job.Timeout)
 }
 
+// briefPause is how long a refresh's body may pause without being counted.
+const briefPause = 250 * time.Millisecond
+
+// mayPause bounds the refreshes that wait for the rest of a body. The origin
+// limit does not, since it counts a request only until its header has come.
+func (f *Fetch) mayPause(lastProgress time.Duration) bool {
+	if f.held.slot || f.held.paused || !f.due(lastProgress+briefPause) {
+		return true
+	}
+	f.held.paused = f.job.Unawaited.paused.take()
+	return f.held.paused
+}
+
 // stallsAfter allows for a page that is always slow.
 func (f *Fetch) stallsAfter() time.Duration {
 	if stale := f.job.Stale; stale != nil {
@@ -130,7 +124,7 @@ func (f *Fetch) stallsAfter() time.Duration {
 }
 
 func (f *Fetch) takeSlot() bool {
-	if !f.held.slot && f.job.Unawaited.take() {
+	if !f.held.slot && f.job.Unawaited.slow.take() {
 		f.held.slot, f.clock.slotAt = true, f.age()
 	}
 	return f.held.slot

@@ -124,6 +124,24 @@ func TestARefreshNeedsNoSlotWhileItMakesProgress(t *testing.T) {
 	})
 }
 
+func TestOnlySoManyRefreshesMayPauseInTheirBodies(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		for i := range slotCount * pausesPerSlot {
+			w.refresh(fmt.Sprint(i), page()).do(write(1))
+		}
+		pass(briefPause)
+		stale := page()
+		k := w.refresh("a", stale)
+		for range 3 {
+			pass(briefPause - 1)
+			k.do(write(1))
+		}
+		endsAfter(t, k, briefPause)
+		assert.Equal(t, rules.Error, stale.Failure().Condition)
+		assert.Equal(t, buffering, w.started()[0].phaseNow())
+	})
+}
+
 func TestAPageThatIsAlwaysSlowGetsTwiceItsTime(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.fillSlots()

@@ -19,7 +19,10 @@ func (f *Fetch) settle(previous phase) {
 		f.safely(f.held.permit.Release)
 	}
 	if f.held.slot {
-		f.job.Unawaited.release()
+		f.job.Unawaited.slow.release()
+	}
+	if f.held.paused {
+		f.job.Unawaited.paused.release()
 	}
 	if previous != reserved {
 		f.endTicket()

@@ -104,13 +104,14 @@ func (w *world) assertAllGivenBack() {
 		assert.True(w.t, isClosed(k.answered) && isClosed(k.settled), "the fetch is answered and settled")
 	}
 	assert.Zero(w.t, w.slotsUsed(), "slots")
+	assert.Zero(w.t, w.config.Unawaited.paused.used.Load(), "paused bodies")
 	assert.Zero(w.t, w.config.Budget.Used(), "bytes of the budget")
 	for i := range w.table.shards {
 		assert.Empty(w.t, w.table.shards[i].flights, "flights")
 	}
 }
 
-func (w *world) slotsUsed() int { return int(w.config.Unawaited.used.Load()) }
+func (w *world) slotsUsed() int { return int(w.config.Unawaited.slow.used.Load()) }
 
 func (w *world) started() []*fake {
 	w.mu.Lock()
