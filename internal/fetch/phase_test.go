@@ -47,7 +47,7 @@ func TestALeaseThatFindsAnEntryEndsTheFetch(t *testing.T) {
 		inWorld(t, func(t *testing.T, w *world) {
 			_, k := w.miss("a", setup{needsLease: true})
 			k.lease <- lease{found: found}
-			<-k.Fetch.Answered()
+			<-k.Answered()
 			assert.Equal(t, share, k.Answer().Share)
 			assert.False(t, k.Answer().Stored())
 			assert.Zero(t, k.count("Admit"))
