@@ -3,161 +3,220 @@ package scenario
 import (
 	"flag"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
-	"regexp"
+	"net/http/httptest"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/breakwater-cache/breakwater/internal/rig"
+	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 )
 
-var generatedSites = flag.Int("sites", 120, "how many Caddyfiles the differential test generates")
+var (
+	generatedSites = flag.Int("sites", 120, "how many Caddyfiles the differential test generates")
+	onlySeed       = flag.Int("seed", -1, "the one generated site that the differential test runs")
+)
 
-const namedMatchers = `@office remote_ip 127.0.0.2; @outside not client_ip 127.0.0.2; @team header X-Team red
-@bots header_regexp ua User-Agent (?i)(bot); @cookie header Cookie *; @nocookie not header Cookie *; @gzip header Accept-Encoding *br*
-@expr expression {header.X-Team} == "blue" || {path} == "/b/1"; @urlexpr expression {path}.startsWith("/a")
-@both { path /a/*; not remote_ip 127.0.0.2 }; @query query q=1; @utm query utm_source=*; @get method GET; @file file
-@tier vars tier gold; @mapped vars {zone} inside; @flagged header X-Flag *; @id path_regexp id (\d+)$; `
-
-// generator writes random sites. CACHE marks where `cache` goes.
-type generator struct {
-	*rand.Rand
-	label int
+// differential runs generated sites with and without their cache.
+type differential struct {
+	t      *testing.T
+	caddy  *rig.Caddy
+	origin *carelessOrigin
+	// with and without each have a client for either address.
+	with, without [2]*rig.Client
+	moreOptions   string
+	requests      atomic.Int64
+	counts        map[string]int
 }
 
-func (g *generator) pick(choices ...string) string { return choices[g.IntN(len(choices))] }
-
-func (g *generator) matcher() string {
-	if g.IntN(2) == 0 {
-		return g.pick("*", "/a/*", "/b/*", "/1", "/a/1", "@urlexpr", "@query", "@file", "@id", "@get")
+func newDifferential(t *testing.T, moreOptions string) *differential {
+	d := &differential{t: t, origin: &carelessOrigin{questions: map[string][]question{}}, moreOptions: moreOptions, counts: map[string]int{}}
+	// The rig's origin would keep every request until the test ends.
+	server := httptest.NewServer(d.origin)
+	t.Cleanup(server.Close)
+	d.caddy = rig.New(t, &rig.Origin{Address: server.Listener.Addr().String()}).Run("respond ok")
+	for name := range strings.FieldsSeq("inner/1 inner/a/1 inner/b/1 inner/a/2.css outer/1 outer/a/1 outer/a/2.css outer/store/0 outer/store/1 outer/store/2") {
+		d.caddy.Write(name, name+` {{.RemoteIP}}`)
 	}
-	return g.pick("@office", "@outside", "@team", "@bots", "@cookie", "@nocookie", "@gzip", "@expr", "@both", "@utm", "@tier", "@mapped", "@flagged")
+	uncached := rig.NewClient(t, "http://"+servers.Loopback(d.caddy.Port2))
+	d.with, d.without = [2]*rig.Client{d.caddy.Client, d.caddy.From("127.0.0.2")}, [2]*rig.Client{uncached, uncached.From("127.0.0.2")}
+	return d
 }
 
-func (g *generator) value() string {
-	return g.pick("L", "L", "L", "L", "{path}", "{query.q}", "{remote_host}", "{header.X-Team}", "{vars.tier}", "{zone}", "{re.id.1}", "{re.ua.1}")
+// trial is one generated site, through its reloads.
+type trial struct {
+	*differential
+	host    string
+	crowded bool            // the visits of a group come at once, unless the origin is failing
+	fetched map[string]bool // the paths that have had a shared fetch
+	story   []string
 }
 
-func (g *generator) responder(matcher string) string {
-	return g.pick(
-		"reverse_proxy "+matcher+" ORIGIN { header_up X-Upstream L }", "reverse_proxy "+matcher+" ORIGIN { header_up X-Upstream "+g.value()+" }",
-		"reverse_proxy "+matcher+" ORIGIN", "file_server "+matcher, "respond "+matcher+" <"+g.value()+">",
-	)
+// run describes the first difference that a site shows, or returns "".
+func (d *differential) run(seed int) string {
+	g := newGenerator(seed)
+	tr := &trial{differential: d, host: fmt.Sprint("site", seed, ".test"), crowded: g.oneIn(4), fetched: map[string]bool{}}
+	if g.overrules {
+		tr.host = fmt.Sprint("site", seed, overruledDomain)
+	}
+	site, groups := g.site(), g.visits()
+	fault := tr.compare(site, groups)
+	if fault == "" && g.oneIn(4) {
+		d.counts["reloads"]++
+		fault = tr.compare(g.edit(site), groups[:2])
+	}
+	if fault == "" {
+		return ""
+	}
+	return fmt.Sprintf("-seed %d: %s\n%s", seed, fault, strings.Join(tr.story, "\n"))
 }
 
-func (g *generator) directive(depth int) string {
-	m := g.matcher()
-	choices := []string{
-		"respond " + m + " L 403", "error " + m + " 404", "abort " + m, "redir " + m + " /L", g.responder(m),
-		"rewrite " + m + " " + g.pick("/a/1", "/b/1", "/1?q=1"), "uri " + m + " strip_prefix /a",
-		"root " + m + " DIR/" + g.pick("inner", "outer"), "vars " + m + " tier " + g.pick("gold", g.value()),
-		"request_header " + m + " X-Flag " + g.value(), "request_header " + m + " -X-Flag",
-		"header " + m + " X-Mark " + g.value(), "header " + m + " -X-Mark",
-		"map {remote_host} {zone} { 127.0.0.2 inside; default outside }", "map {path} {zone} { /1 inside; default outside }",
-		"forward_auth " + m + " ORIGIN { uri /auth; copy_headers X-Flag }", "invoke " + m + " named", "templates " + m,
+// compare loads a site, makes the visits, and judges each by the site without its cache.
+func (tr *trial) compare(site generatedSite, groups [][]visit) (fault string) {
+	require.NoError(tr.t, tr.caddy.Reload(site.caddyfile(tr.moreOptions)), site)
+	tr.story = append(tr.story, fmt.Sprintf("site: %s\noptions: %s", site.directives, site.options))
+	var made []madeVisit
+	for _, group := range groups {
+		made = append(made, tr.visit(group)...)
 	}
-	if depth < 2 && g.IntN(3) == 0 {
-		return g.pick("handle "+m, "handle "+m, "handle", "handle_path /a/*", "route "+m, "route") + " { " + g.block(depth+1) + " }"
+	tr.awaitFetches()
+	without := tr.oracle()
+	for _, m := range made {
+		v, got := m.visit, visitOutcome{m.response, tr.origin.take(m.id)}
+		tr.story = append(tr.story, fmt.Sprintf("%s %s from %d %q %s: %d %s", v.method, v.uri(), v.from, v.lines(), v.failure, got.Status, got.CacheStatus()))
+		if fault := tr.judge(v, got, without, site.options); fault != "" {
+			return fmt.Sprintf("%s, in the last visit\nwith cache: %s\nwithout:    %s", fault, got, without(v))
+		}
 	}
-	return g.pick(choices...)
+	return ""
 }
 
-func (g *generator) block(depth int) string {
-	var lines []string
-	for range 1 + g.IntN(4-depth) {
-		lines = append(lines, g.directive(depth))
-	}
-	if depth == 0 || g.IntN(3) > 0 {
-		lines = append(lines, g.responder("*"))
-	}
-	if g.IntN(3) == 0 || depth == 0 && !strings.Contains(strings.Join(lines, ""), "CACHE") {
-		at := g.IntN(len(lines))
-		lines[at] = "CACHE; " + lines[at]
-	}
-	return strings.Join(lines, "; ")
+type madeVisit struct {
+	visit
+	id       string
+	response *rig.Response
 }
 
-func (g *generator) site() string {
-	site := "root DIR/outer; " + g.block(0)
-	return regexp.MustCompile(`\bL\b`).ReplaceAllStringFunc(site, func(string) string {
-		g.label++
-		return fmt.Sprint("label", g.label)
+// visit sends a group to the site with the cache.
+func (tr *trial) visit(group []visit) []madeVisit {
+	atOnce := tr.crowded && !slices.ContainsFunc(group, func(v visit) bool { return v.failure != "" })
+	made := make([]madeVisit, len(group))
+	var running sync.WaitGroup
+	for i, v := range group {
+		running.Go(func() {
+			id, response := tr.send(tr.with, v)
+			made[i] = madeVisit{v, id, response}
+		})
+		if !atOnce {
+			running.Wait()
+		}
+	}
+	running.Wait()
+	return made
+}
+
+func (tr *trial) judge(v visit, got visitOutcome, without oracle, options string) (fault string) {
+	rule := excuse(v, got, without)
+	if rule == "" {
+		return "the visitor got another response"
+	} else if storedAgainstItsWord(got.Response) {
+		return "a response that forbids it was stored"
+	}
+	fault = wrongQuestion(v, got, without, options, tr.fetched[v.path] || tr.crowded)
+	fetched := slices.ContainsFunc(got.asked, question.isShared)
+	tr.fetched[v.path] = tr.fetched[v.path] || fetched
+	for name, happened := range map[string]bool{
+		"visits": true, rule: true,
+		"hits":          strings.Contains(got.CacheStatus(), "; hit"),
+		"waiters":       strings.Contains(got.CacheStatus(), "; collapsed"),
+		"fills":         fetched && strings.Contains(got.CacheStatus(), "detail=as-sent"),
+		"asset fills":   fetched && v.hasOnlyCookies(),
+		"revalidations": strings.Contains(got.CacheStatus(), "fwd-status=304"),
+		"stale pages":   strings.Contains(got.CacheStatus(), "ttl=-"),
+	} {
+		if happened {
+			tr.counts[name]++
+		}
+	}
+	return fault
+}
+
+// oracle asks the site without its cache once for each kind of visit.
+func (tr *trial) oracle() oracle {
+	known := map[visit]visitOutcome{}
+	return func(v visit) visitOutcome {
+		if _, asked := known[v]; !asked {
+			id, response := tr.send(tr.without, v)
+			known[v] = visitOutcome{response, tr.origin.take(id)}
+		}
+		return known[v]
+	}
+}
+
+// send makes a visit. The origin puts the visit's id in what is for that visit
+// alone. It is masked in the response, so that only another visit's id stands out.
+func (tr *trial) send(clients [2]*rig.Client, v visit) (id string, r *rig.Response) {
+	id = fmt.Sprintf("visit%08d", tr.requests.Add(1))
+	lines := append(v.lines(), "Host: "+tr.host, "Connection: close", visitField+": "+id, failureField+": "+v.failure)
+	body := ""
+	if v.method == http.MethodPost {
+		body = "a form"
+	}
+	r = clients[v.from].Send(v.method, v.uri(), body, lines...)
+	r.Body = strings.ReplaceAll(r.Body, id, "own")
+	for _, values := range r.Header {
+		for i := range values {
+			values[i] = strings.ReplaceAll(values[i], id, "own")
+		}
+	}
+	return id, r
+}
+
+// awaitFetches is the barrier at which no fill or refresh is under way. The cache
+// does not report those, so it looks for their goroutines.
+func (tr *trial) awaitFetches() {
+	servers.Until(tr.t, "all fetches have ended", func() bool {
+		return !strings.Contains(tr.caddy.Admin.Get("/debug/pprof/goroutine?debug=1").Is(200, "").Body, "internal/fetch.")
 	})
 }
 
-// honestOrigin depends on nothing but the URL, credentials and what Caddy adds.
-func honestOrigin(w http.ResponseWriter, r *http.Request, _ string) {
-	w.Header().Set("Connection", "close") // Caddy keeps each old config's idle connections for minutes
-	if r.URL.Path == "/auth" {
-		if w.Header().Set("X-Flag", r.Header.Get("X-Team")); r.Header.Get("X-Team") == "" {
-			w.WriteHeader(http.StatusUnauthorized)
-		}
-		return
-	}
-	session, _ := r.Cookie("session")
-	fmt.Fprint(w, r.URL.Path, "|", r.URL.Query().Get("q"), "|", r.Header["X-Upstream"], r.Header["X-Flag"], r.Header["Authorization"], session)
-}
-
-// difference runs generated sites with and without the cache, and describes the
-// first answer that differs.
-func difference(t *testing.T, options string) (found string, hits uint64) {
-	c := rig.Start(t, "respond ok", honestOrigin)
-	for _, name := range []string{"inner/1", "inner/a/1", "inner/b/1", "outer/1", "outer/a/1"} {
-		c.Write(name, name+` {{.RemoteIP}}`)
-	}
-	clients := map[bool][2]*rig.Client{}
-	for cached, client := range map[bool]*rig.Client{true: c.Client, false: rig.NewClient(t, fmt.Sprint("http://127.0.0.1:", c.Port2))} {
-		clients[cached] = [2]*rig.Client{client, client.From("127.0.0.2")}
-	}
-	for seed := range *generatedSites {
-		g := &generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0))}
-		site, named := g.site(), "&(named) { @team header X-Team red; respond @team named; vars tier gold }\n"
-		cached := strings.ReplaceAll(site, "CACHE", "cache { ttl 1h; ttl 3xx 4xx 1h; ignore_query tracking; "+options+" }")
-		// An idle push stands in its place, or the adapter would join the routes around it.
-		uncached := strings.ReplaceAll(site, "CACHE", "push")
-		require.NoError(t, c.Reload(named+":PORT { "+namedMatchers+cached+" }\n:PORT2 { "+namedMatchers+uncached+" }"), site)
-		c.Purge(`{"all": true}`)
-		before := c.Stats().Outcomes["HIT"]
-		for range 6 {
-			path := g.pick("/1", "/a/1", "/a/1", "/b/1", "/a/2") + g.pick("", "", "?q=1")
-			var pair [2]func(cached bool) string
-			for i := range pair {
-				from, method, uri := g.IntN(2), g.pick("GET", "GET", "GET", "HEAD"), path
-				if g.IntN(5) == 0 && !strings.Contains(uri, "?") {
-					uri += "?utm_source=x"
-				}
-				lines := []string{"Host: site.test", "Connection: close", g.pick("X-Team: red", "X-Team: blue", "X-None: 1"), g.pick("User-Agent: a", "User-Agent: Bot"),
-					g.pick("X-None: 1", "X-None: 1", "X-None: 1", "Cookie: _ga=1", "Cookie: session=1", "Authorization: a", "Accept-Encoding: br")}
-				pair[i] = func(cached bool) string {
-					r := clients[cached][from].Send(method, uri, "", lines...)
-					return fmt.Sprint(method, " ", uri, " from ", from, lines, " got ", r.Status, r.Err != nil, r.Header["X-Mark"], r.Header["Location"], " ", r.Plain())
-				}
-			}
-			for _, visit := range []func(bool) string{pair[0], pair[1], pair[0]} {
-				if with, without := visit(true), visit(false); with != without {
-					return fmt.Sprintf("seed %d:\n%s\nwith cache: %s\nwithout:    %s", seed, rig.Unfold(site), with, without), hits
-				}
-			}
-		}
-		hits += c.Stats().Outcomes["HIT"] - before
-	}
-	return "", hits
+func (o visitOutcome) String() string {
+	return fmt.Sprintf("%d %v %v %.120q\n    asked:  %v", o.Status, o.Err, o.Header, o.Plain(), o.asked)
 }
 
 func TestEveryVisitorGetsTheSameWithAndWithoutTheCache(t *testing.T) {
-	found, hits := difference(t, "")
-	if found != "" {
-		t.Fatal(found)
+	d := newDifferential(t, "")
+	if *onlySeed >= 0 {
+		require.Empty(t, d.run(*onlySeed))
+		return
 	}
-	t.Log("hits:", hits)
-	assert.Greater(t, hits, uint64(*generatedSites), "the cache was hardly used")
+	for seed, faults := 0, 0; seed < *generatedSites && faults < 40; seed++ {
+		if fault := d.run(seed); fault != "" {
+			t.Error(fault)
+			faults++
+		}
+	}
+	t.Log(d.counts)
+	assert.Greater(t, d.counts["hits"], *generatedSites, "the cache was hardly used")
+	for _, name := range []string{"fills", "asset fills", "revalidations", "stale pages", "reloads", "page for a failure", "anonymous asset", "stand-in page"} {
+		assert.Positive(t, d.counts[name], "no site showed any of: %s", name)
+	}
 }
 
-func TestDifferentialTestNoticesAMissingGuardCheck(t *testing.T) {
-	found, _ := difference(t, "trust templates")
-	assert.NotEmpty(t, found)
+func TestDifferentialTestNoticesUnsafeOptions(t *testing.T) {
+	for _, option := range []string{"ignore_request_headers *", "credentials shared", "ignore_cookies *", "ignore_query q", "ignore_headers Cache-Control"} {
+		t.Run(option, func(t *testing.T) {
+			d, fault := newDifferential(t, option), ""
+			for seed := 0; seed < 200 && !strings.Contains(fault, "the visitor got another response"); seed++ {
+				fault = d.run(seed)
+			}
+			assert.Contains(t, fault, "the visitor got another response")
+		})
+	}
 }

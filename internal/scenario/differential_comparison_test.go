@@ -1,0 +1,243 @@
+package scenario
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/breakwater-cache/breakwater/internal/rig"
+)
+
+// This file has every difference that the cache is allowed to make.
+
+// visitOutcome is what one visit got, and what it made the origin hear.
+type visitOutcome struct {
+	*rig.Response
+	asked []question
+}
+
+// oracle is the site without its cache.
+type oracle func(visit) visitOutcome
+
+// fromStore reports whether the body was fetched for an earlier visit.
+func fromStore(r *rig.Response) bool {
+	status := r.CacheStatus()
+	return strings.Contains(status, "; ttl=") || strings.Contains(status, "; collapsed")
+}
+
+// fromCache also counts a response to the visit's own shared fetch.
+func (o visitOutcome) fromCache() bool {
+	return fromStore(o.Response) || slices.ContainsFunc(o.asked, question.isShared)
+}
+
+// hasOnlyCookies reports whether a visit's only credentials are cookies.
+func (v visit) hasOnlyCookies() bool {
+	return v.password == "" && strings.Contains(strings.ReplaceAll(v.cookie, "_ga=", ""), "=")
+}
+
+// anonymous keeps a cookie that the origin ignores, since routes may match on having one.
+func (v visit) anonymous() visit {
+	if v.cookie != "" {
+		v.cookie = "Cookie: _ga=1"
+	}
+	return v
+}
+
+func (v visit) healthy() visit {
+	v.failure = ""
+	return v
+}
+
+func (v visit) whole() visit {
+	v.condition = ""
+	return v
+}
+
+// excuse returns the name of the rule that allows what a visitor got, or "".
+func excuse(v visit, got visitOutcome, without oracle) string {
+	matches := func(v visit) bool {
+		if v.coding == "" && got.fromCache() && isArchive(without(v.whole()).Response) {
+			// The cache leaves an archive as it came. Caddy alone unzips it for a client that names no coding.
+			v.coding = "Accept-Encoding: identity"
+		}
+		return sameResponse(v, got, without(v).Response) || got.fromCache() && answersCondition(v, got, without)
+	}
+	stored := fromStore(got.Response)
+	switch {
+	case matches(v):
+		return "same"
+	case !v.isRead() || v.password != "":
+		return ""
+	case !v.hasOnlyCookies():
+		// A stored page, fresh or stale, hides the origin's failure.
+		if stored && matches(v.healthy()) {
+			return "page for a failure"
+		}
+	case stored && matches(v.anonymous().healthy()):
+		// A visitor with only cookies may get the anonymous asset or, while the
+		// origin fails, the anonymous page.
+		page := without(v.anonymous().healthy().whole())
+		mediaType := page.Header.Get("Content-Type")
+		isAsset := strings.HasPrefix(mediaType, "text/css") || mediaType == "image/png"
+		switch {
+		case page.Status != http.StatusOK:
+		case isAsset && !slices.Contains(page.Header["Vary"], "Cookie"):
+			return "anonymous asset"
+		case v.failure != "" && v.failure != "429" && (strings.HasPrefix(mediaType, "text/html") || strings.Contains(v.headers, "text/html")):
+			return "stand-in page"
+		}
+	}
+	return ""
+}
+
+// answersCondition allows the cache to answer a range or a condition from the
+// whole response, whether or not the origin would have, or to send the whole.
+func answersCondition(v visit, got visitOutcome, without oracle) bool {
+	if v.condition == "" || strings.HasPrefix(v.condition, "If-Match") {
+		return false
+	}
+	whole := without(v.whole()).Response
+	switch {
+	case sameResponse(v, got, whole):
+		return true
+	case whole.Status != http.StatusOK:
+		return false
+	case got.Status == http.StatusNotModified:
+		current := v.condition == "If-None-Match: "+originTag(whole.Header.Get("Etag")) || strings.HasPrefix(v.condition, "If-Modified-Since") && whole.Header.Get("Last-Modified") == lastModified
+		return current && sameHeader(v, got, whole, "Content-Type")
+	case got.Status == http.StatusRequestedRangeNotSatisfiable:
+		return v.condition == "Range: bytes=90000-" || strings.HasPrefix(v.condition, "Range") && len(whole.Body) <= 2
+	}
+	body := whole.Plain()
+	if isArchive(whole) {
+		body = whole.Body
+	}
+	_, tag, conditional := strings.Cut(v.condition, "If-Range: ")
+	end := min(10, len(body))
+	return got.Status == http.StatusPartialContent && (!conditional || tag == originTag(whole.Header.Get("Etag"))) && end > 2 && got.Body == body[2:end] &&
+		got.Header.Get("Content-Range") == fmt.Sprintf("bytes 2-%d/%d", end-1, len(body)) && sameHeader(v, got, whole, "Content-Range", "Accept-Ranges")
+}
+
+func isArchive(r *rig.Response) bool { return r.Header.Get("Content-Type") == archiveType }
+
+func sameResponse(v visit, got visitOutcome, want *rig.Response) bool {
+	if got.Err != nil || want.Err != nil {
+		return got.Err != nil && want.Err != nil // how much arrives before a break is a matter of timing
+	}
+	if got.Status != want.Status || !sameHeader(v, got, want) {
+		return false
+	}
+	// The cache may choose any coding that the client accepts, except for an archive.
+	label := got.Header.Get("Content-Encoding")
+	if label == want.Header.Get("Content-Encoding") {
+		return got.Body == want.Body || got.Plain() == want.Plain() && !strings.HasPrefix(got.Plain(), "undecodable")
+	}
+	return got.fromCache() && !isArchive(want) && strings.Contains(v.coding, label) && (v.method == "HEAD" || got.Status == http.StatusNotModified || got.Plain() == want.Plain())
+}
+
+func sameHeader(v visit, got visitOutcome, want *rig.Response, ignored ...string) bool {
+	// These are the cache's own, or follow from the coding and the clock.
+	ignored = append(ignored, "Cache-Status", "Age", "Date", "Content-Length", "Content-Encoding", "X-Accel-Expires")
+	if !strings.Contains(v.headers, "Cdn-Loop") {
+		ignored = append(ignored, "Surrogate-Key", "Surrogate-Control")
+	}
+	if fromStore(got.Response) && got.Header["X-Auth-Token"] == nil {
+		ignored = append(ignored, "X-Auth-Token") // a token is only for the visit that fetched it
+	}
+	comparable := func(header http.Header) http.Header {
+		header = header.Clone()
+		if got.fromCache() {
+			header["Vary"] = slices.DeleteFunc(header["Vary"], func(name string) bool { return name == "Accept-Encoding" })
+			header.Set("Etag", originTag(header.Get("Etag")))
+		}
+		maps.DeleteFunc(header, func(name string, values []string) bool { return len(values) == 0 || slices.Contains(ignored, name) })
+		return header
+	}
+	return maps.EqualFunc(comparable(got.Header), comparable(want.Header), slices.Equal)
+}
+
+var codingMark = regexp.MustCompile(`[+-](gzip|br|zstd|identity)"`)
+
+// originTag is an entity tag without the mark of the coding that Caddy gave the body.
+func originTag(tag string) string { return codingMark.ReplaceAllString(tag, `"`) }
+
+// storedAgainstItsWord reports whether the cache stored a response whose visitor
+// was told that nobody may.
+func storedAgainstItsWord(r *rig.Response) bool {
+	said := strings.Join(r.Header["Cache-Control"], ",")
+	return strings.Contains(r.CacheStatus(), "; stored") && r.Header["Cdn-Cache-Control"] == nil &&
+		(strings.Contains(said, "no-store") || strings.Contains(said, "private"))
+}
+
+// isShared reports whether the cache asked in its own name.
+func (q question) isShared() bool { return q.header["Surrogate-Capability"] != nil }
+
+func (q question) String() string {
+	return fmt.Sprint(q.method, " ", q.host, q.uri, " ", q.header, " ", q.body)
+}
+
+// shared is a question as a shared fetch may put it: an anonymous GET for the whole
+// response, in the cache's coding, with the query that the options leave.
+func (q question) shared(options string) question {
+	path, query, _ := strings.Cut(q.uri, "?")
+	pairs := strings.Split(query, "&")
+	if strings.Contains(options, "ignore_query") {
+		pairs = slices.DeleteFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, "utm_") })
+	}
+	if strings.Contains(options, "sort_query") {
+		slices.Sort(pairs)
+	}
+	q.method, q.uri, q.header = http.MethodGet, strings.TrimSuffix(path+"?"+strings.Join(pairs, "&"), "?"), q.header.Clone()
+	for _, name := range []string{"Cookie", "Range", "If-Range", "If-None-Match", "If-Modified-Since", "Accept-Encoding"} {
+		q.header.Del(name)
+	}
+	return q
+}
+
+// unmarked is a shared fetch's question without what the cache adds to it: its
+// name, its coding, and the validators of a stale page.
+func (q question) unmarked() question {
+	q.header = q.header.Clone()
+	for _, name := range []string{"Surrogate-Capability", "Accept-Encoding", "If-None-Match", "If-Modified-Since"} {
+		q.header.Del(name)
+	}
+	return q
+}
+
+// wrongQuestion says what is wrong with a visit's requests to the origin, or returns "".
+// known means that the cache has fetched the page for itself before.
+func wrongQuestion(v visit, got visitOutcome, without oracle, options string, known bool) string {
+	var asSent []question
+	for _, q := range got.asked {
+		isIn := func(o visitOutcome) bool {
+			return slices.ContainsFunc(o.asked, func(want question) bool { return want.shared(options).String() == q.unmarked().String() })
+		}
+		switch {
+		case !q.isShared():
+			asSent = append(asSent, q)
+		case !v.isRead() || v.password != "":
+			return "a write or a password led to a shared fetch"
+		case v.method == "HEAD" && !fromStore(got.Response):
+			return "a HEAD that missed led to a GET"
+		case !isIn(without(v)) && !isIn(without(v.anonymous().whole())):
+			return "a shared fetch asked for something else"
+		}
+	}
+	want := without(v).asked
+	switch {
+	case fmt.Sprint(asSent) == fmt.Sprint(want):
+		return ""
+	case len(asSent) > len(want) || fmt.Sprint(asSent) != fmt.Sprint(want[:len(asSent)]):
+		return "the request did not reach the origin as it was sent"
+	case fromStore(got.Response): // only a forward_auth before the cache has to be asked
+		return ""
+	case !got.fromCache() || v.hasOnlyCookies():
+		return "the origin was not asked"
+	case v.condition != "" && !known:
+		return "a range or a condition was dropped before the page was known to be shareable"
+	}
+	return ""
+}
