@@ -33,6 +33,9 @@ type Meta struct {
 	Compressible bool
 	HandlerError bool           // Caddy returned the status as an error, without a body
 	Asset        bool           // the response is a static asset, not a page
+	Sliced       bool           // the body is in slices, so this entry has none; Length is the whole body's
+	Slice        bool           // the entry is one slice of a body, and no response by itself
+	DiskOnly     bool           // part of a body that is too large for memory and Redis to keep
 	Reason       outcome.Reason // why a HitForMiss entry's responses cannot be shared
 	RefreshAhead time.Duration  // how long before expiry a hit starts a refresh
 	Variant      Variant

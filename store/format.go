@@ -25,6 +25,8 @@ const (
 	flagSharedMaxAge
 	flagPacked // the body is compressed only for storage, and no client gets it that way
 	flagAsset
+	flagSliced
+	flagSlice
 )
 
 var (
@@ -55,7 +57,8 @@ func Encode(ctx context.Context, e *Entry) ([]byte, error) {
 		return nil, err
 	}
 	flags := bitIf(e.Compressible, flagCompressible) | bitIf(e.Asset, flagAsset) | bitIf(e.HandlerError, flagHandlerError) |
-		bitIf(e.Freshness.MustRevalidate, flagMustRevalidate) | bitIf(e.Freshness.SharedMaxAge, flagSharedMaxAge)
+		bitIf(e.Freshness.MustRevalidate, flagMustRevalidate) | bitIf(e.Freshness.SharedMaxAge, flagSharedMaxAge) |
+		bitIf(e.Sliced, flagSliced) | bitIf(e.Slice, flagSlice)
 	if held == coding.Identity && len(body) >= coding.MinLength {
 		if packed := coding.Encode(coding.Zstd, body); len(packed) < len(body) {
 			held, body, flags = coding.Zstd, packed, flags|flagPacked
@@ -101,6 +104,7 @@ func Decode(value []byte, m Meta, account *Account) (*Entry, error) {
 	m.Kind, m.Coding, m.Freshness.Source = Kind(value[3]), coding.Coding(value[5]), rules.Source(value[7])
 	m.Compressible, m.HandlerError, m.Asset = flags&flagCompressible != 0, flags&flagHandlerError != 0, flags&flagAsset != 0
 	m.Freshness.MustRevalidate, m.Freshness.SharedMaxAge = flags&flagMustRevalidate != 0, flags&flagSharedMaxAge != 0
+	m.Sliced, m.Slice = flags&flagSliced != 0, flags&flagSlice != 0
 	m.Status = int(binary.BigEndian.Uint16(value[8:]))
 	for i, n := range []*uint64{&m.ID, &m.Position.Epoch, &m.Position.Seq} {
 		*n = binary.BigEndian.Uint64(value[10+8*i:])
@@ -130,7 +134,9 @@ func Decode(value []byte, m Meta, account *Account) (*Entry, error) {
 		return nil, errCorrupt
 	}
 	size := int64(len(rest))
-	if flags&flagPacked != 0 {
+	if flags&flagPacked != 0 && m.Sliced {
+		return nil, errCorrupt
+	} else if flags&flagPacked != 0 {
 		size = m.Length
 	}
 	if !account.Borrow(size) {
@@ -149,6 +155,6 @@ func Decode(value []byte, m Meta, account *Account) (*Entry, error) {
 
 func plausible(m *Meta, held coding.Coding) bool {
 	return m.Kind <= HitForMiss && held < coding.Count && (m.Coding == coding.Identity || m.Coding == held) &&
-		m.Freshness.Source < rules.SourceCount && m.Length >= 0 && m.Length <= maxBodyLength &&
+		m.Freshness.Source < rules.SourceCount && m.Length >= 0 && (m.Length <= maxBodyLength || m.Sliced) &&
 		(m.Kind == HitForMiss || m.Status >= 200 && m.Status <= 999)
 }

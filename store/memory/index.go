@@ -23,6 +23,7 @@ type urlShard struct {
 	first    map[uint64]link
 	others   map[uint64]map[uint64]int // for the URLs with several keys: links by key
 	fetching map[uint64]int
+	slices   map[uint64]int // only counted, since a URL can have thousands
 }
 
 // link counts a key's slots. A key has two while one replaces the other, or if
@@ -38,6 +39,7 @@ func newURLIndex() *urlIndex {
 		x.shards[i].first = map[uint64]link{}
 		x.shards[i].others = map[uint64]map[uint64]int{}
 		x.shards[i].fetching = map[uint64]int{}
+		x.shards[i].slices = map[uint64]int{}
 	}
 	return x
 }
@@ -92,6 +94,22 @@ func (x *urlIndex) countFetch(url uint64, delta int) {
 	if shard.fetching[url] == 0 {
 		delete(shard.fetching, url)
 	}
+}
+
+func (x *urlIndex) countSlice(url uint64, delta int) {
+	shard := x.lock(url)
+	defer shard.Unlock()
+	shard.slices[url] += delta
+	if shard.slices[url] == 0 {
+		delete(shard.slices, url)
+	}
+}
+
+func (x *urlIndex) hasSlices(host, uri string) bool {
+	url := x.hash(&store.Key{Host: host, URI: uri})
+	shard := x.lock(url)
+	defer shard.Unlock()
+	return shard.slices[url] > 0
 }
 
 // lookUp returns at most limit of a URL's keys, and whether it is being fetched.

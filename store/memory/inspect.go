@@ -26,7 +26,7 @@ func (s *Store) Usage() Usage {
 		MaxBytes:      s.maxSize.Load(),
 		Bytes:         int64(s.pages.WeightedSize()) + s.reservedBytes.Load() + negative,
 		NegativeBytes: negative,
-		Pages:         s.pages.EstimatedSize() + s.reserved.EstimatedSize(),
+		Pages:         max(0, s.pages.EstimatedSize()+s.reserved.EstimatedSize()-int(s.slices.Load())),
 		HeldBytes:     s.account.Held(),
 		Negatives:     s.negatives.EstimatedSize(),
 		Evictions:     s.evictions.Load(),
@@ -57,7 +57,9 @@ func (s *Store) Hottest(n int) []*store.Entry {
 		enough := len(sample) + hotSample
 		for found := range c.Hottest() {
 			for _, e := range found.Value.entries() {
-				sample = append(sample, counted{e, e.Hits.Load()})
+				if !e.Slice {
+					sample = append(sample, counted{e, e.Hits.Load()})
+				}
 			}
 			if len(sample) >= enough {
 				break

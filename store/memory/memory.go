@@ -35,6 +35,7 @@ type Store struct {
 	shares    shares
 	balancer  balancer
 	evictions atomic.Uint64
+	slices    atomic.Int64 // the slots that are slices, and so not pages
 	// These mirror otter's own counts, which cannot be read without a lock.
 	pageBytes     atomic.Int64 // in pages and reserved together
 	reservedBytes atomic.Int64

@@ -31,6 +31,7 @@ func (s *Store) Purge(purges []store.Purge) error {
 		if p.Match == store.MatchURI && p.Host != "" {
 			entries, _ := s.entriesOf(p.Host, p.Value)
 			s.dropPurged(entries)
+			broad = broad || !p.Soft && s.urls.hasSlices(p.Host, p.Value)
 		} else if !p.Soft {
 			broad = true
 		}
@@ -47,7 +48,8 @@ func (s *Store) PurgeSeq() uint64 { return s.log.Head() }
 // Holds reports whether a response for the URL is stored or being fetched.
 func (s *Store) Holds(host, uri string) bool {
 	entries, more := s.entriesOf(host, uri)
-	return more || slices.ContainsFunc(entries, func(e *store.Entry) bool { return e.Kind != store.HitForMiss })
+	return more || s.urls.hasSlices(host, uri) ||
+		slices.ContainsFunc(entries, func(e *store.Entry) bool { return e.Kind != store.HitForMiss })
 }
 
 // Expect makes Holds true of a key's URL while a response for it is on its way.
@@ -57,8 +59,8 @@ func (s *Store) Expect(key *store.Key) { s.urls.countFetch(s.urls.hash(key), 1) 
 // StopExpecting undoes Expect. It must come after the response has been stored.
 func (s *Store) StopExpecting(key *store.Key) { s.urls.countFetch(s.urls.hash(key), -1) }
 
-// entriesOf returns the entries of at most maxKeysPerURL keys of a URL. If more is
-// true there may be others, because the URL has more keys or is being fetched or
+// entriesOf returns the entries of at most maxKeysPerURL keys of a URL, slices apart.
+// If more is true there may be others, because the URL has more keys or is being fetched or
 // written.
 func (s *Store) entriesOf(host, uri string) (entries []*store.Entry, more bool) {
 	hashes, fetching := s.urls.lookUp(s.urls.hash(&store.Key{Host: host, URI: uri}), maxKeysPerURL)

@@ -21,11 +21,30 @@ func (s *Store) Put(_ context.Context, e *store.Entry) error {
 	if purged {
 		return store.ErrPurged
 	}
+	if e.DiskOnly {
+		return s.giveWayTo(e)
+	}
 	err := s.put(e)
 	if s.unbalanced() {
 		s.balance() // here, so that writers cannot outrun the background work
 	}
 	return err
+}
+
+// giveWayTo removes what a DiskOnly entry replaces, which would otherwise hide it.
+func (s *Store) giveWayTo(e *store.Entry) error {
+	defer s.lockKey(&e.Key).Unlock()
+	replaced := func(old *store.Entry) bool { return old.Vary != e.Vary || old.Variant == e.Variant }
+	for _, c := range [...]*cache{s.pages, s.negatives} {
+		entries := s.entriesIn(c, e.Key.ID)
+		if slices.ContainsFunc(entries, func(old *store.Entry) bool { return replaced(old) && old.Began.After(e.Began) }) {
+			return store.ErrSuperseded
+		}
+		if slices.ContainsFunc(entries, replaced) {
+			s.write(c, e.Key.ID, without(entries, replaced))
+		}
+	}
+	return nil
 }
 
 func (s *Store) put(e *store.Entry) error {
@@ -121,7 +140,12 @@ func (s *Store) write(c *cache, id string, entries []*store.Entry) {
 // enter accounts for a slot that is about to go into a cache, and returns the slot
 // with its host. Otter calls leave when it lets go of the slot.
 func (s *Store) enter(hash uint64, sl slot) slot {
-	s.urls.link(s.urls.hash(&sl.first.Key), hash)
+	if url := s.urls.hash(&sl.first.Key); sl.first.Slice {
+		s.urls.countSlice(url, 1)
+		s.slices.Add(1)
+	} else {
+		s.urls.link(url, hash)
+	}
 	for _, e := range sl.entries() {
 		s.account.Stored(e)
 	}
@@ -133,7 +157,12 @@ func (s *Store) enter(hash uint64, sl slot) slot {
 }
 
 func (s *Store) leave(hash uint64, sl slot, evicted bool) {
-	s.urls.unlink(s.urls.hash(&sl.first.Key), hash)
+	if url := s.urls.hash(&sl.first.Key); sl.first.Slice {
+		s.urls.countSlice(url, -1)
+		s.slices.Add(-1)
+	} else {
+		s.urls.unlink(url, hash)
+	}
 	for _, e := range sl.entries() {
 		s.account.Removed(e)
 	}

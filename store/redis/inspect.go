@@ -14,8 +14,12 @@ type owner struct {
 	Credentialed bool
 }
 
-func ownerOf(key *store.Key) []byte {
-	text, _ := json.Marshal(owner{*key.Site, key.Credentialed}) // only strings and booleans
+// ownerOf is empty for a slice, which would crowd the URL's pages out of the list.
+func ownerOf(e *store.Entry) []byte {
+	if e.Slice {
+		return nil
+	}
+	text, _ := json.Marshal(owner{*e.Key.Site, e.Key.Credentialed}) // only strings and booleans
 	return text
 }
 

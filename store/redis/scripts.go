@@ -108,8 +108,8 @@ return reply
 // putScript stores a variant unless a newer one is there. If the key has the most
 // variants already, a stale one or else the oldest makes room. ARGV: the variant, its
 // Vary fields, the value, its id, microseconds since it began and arrived and
-// until it expires and drops, the most variants, 1 for hit-for-miss, its owner.
-// With a lease in KEYS[4], it then releases that, using three more arguments: the
+// until it expires and drops, the most variants, 1 for hit-for-miss, its owner
+// or "" to leave it unlisted. With a lease in KEYS[4], it then releases that, using three more arguments: the
 // token, the channel and the message.
 var putScript = goredis.NewScript(luaCommon + luaRelease + `
 local variant, key = ARGV[1], KEYS[2]
@@ -149,7 +149,7 @@ local function put()
 		if count >= tonumber(ARGV[9]) then redis.call('HDEL', key, 't' .. victim, 'v' .. victim) end
 	end
 	redis.call('HSET', key, 'generation', redis.call('HGET', KEYS[1], 'generation'), 'vary', ARGV[2])
-	if redis.call('HLEN', KEYS[1]) <= tonumber(ARGV[9]) then redis.call('HSET', KEYS[1], key, ARGV[11]) end
+	if ARGV[11] ~= '' and redis.call('HLEN', KEYS[1]) <= tonumber(ARGV[9]) then redis.call('HSET', KEYS[1], key, ARGV[11]) end
 	write()
 	keep(KEYS[1])
 	redis.call('DEL', KEYS[3])

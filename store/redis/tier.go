@@ -128,7 +128,7 @@ func (s *Store) Put(ctx context.Context, e *store.Entry) error {
 // It reports whether that call was made and succeeded.
 func (s *Store) write(ctx context.Context, e *store.Entry, held *lease) (sent bool, err error) {
 	retention := e.Retention(time.Now())
-	if retention <= 0 {
+	if retention <= 0 || e.DiskOnly {
 		return false, nil
 	} else if !s.awaitAvailable() {
 		return false, store.ErrUnavailable
@@ -145,7 +145,7 @@ func (s *Store) write(ctx context.Context, e *store.Entry, held *lease) (sent bo
 			fieldOf(e.Variant), e.Vary, value, idText(e.ID),
 			now.Sub(e.Began).Microseconds(), now.Sub(e.Received).Microseconds(),
 			max(e.Remaining(now), 0).Microseconds(), max(retention, time.Millisecond).Microseconds(),
-			store.MaxVariants, e.Kind == store.HitForMiss, ownerOf(&e.Key),
+			store.MaxVariants, e.Kind == store.HitForMiss, ownerOf(e),
 		}
 		if held != nil {
 			keys, args = append(keys, held.key), append(args, held.releaseArgs()...)

@@ -36,6 +36,7 @@ type Cache struct {
 	memory *memory.Store
 	log    *purgelog.Log
 	lower  []*lowerTier
+	disk   Disk // nil unless one of the lower tiers is a Disk
 	fleet  store.Fleet
 	loads  singleflight.Group
 }
@@ -49,6 +50,9 @@ func New(options Options) *Cache {
 	c.memory = memory.New(options.MaxSize, c.log)
 	for _, tier := range options.Tiers {
 		c.lower = append(c.lower, newLowerTier(c, tier, options.MaxSize))
+		if disk, ok := tier.(Disk); ok {
+			c.disk = disk
+		}
 	}
 	if c.fleet != nil {
 		c.fleet.Join(node{c.memory, c})

@@ -13,6 +13,7 @@ type lowerTier struct {
 	store.Tier
 	cache   *Cache
 	isFleet bool
+	isDisk  bool
 	queue   *queue
 	ctx     context.Context // ends when the cache is closed
 	cancel  context.CancelFunc
@@ -20,6 +21,7 @@ type lowerTier struct {
 
 func newLowerTier(c *Cache, tier store.Tier, maxSize int64) *lowerTier {
 	t := &lowerTier{Tier: tier, cache: c, isFleet: any(tier) == any(c.fleet)}
+	_, t.isDisk = tier.(Disk)
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.queue = newQueue(maxSize)
 	return t
@@ -31,7 +33,7 @@ func (t *lowerTier) write(key *store.Key, put, outdated *store.Entry, lease stor
 	if outdated != nil {
 		t.queueDelete(outdated)
 	}
-	if put != nil {
+	if put != nil && (!put.DiskOnly || t.isDisk) {
 		queued := t.queuePut(put, lease)
 		if queued {
 			return
