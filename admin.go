@@ -8,6 +8,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/purge"
+	"github.com/breakwater-cache/breakwater/store/disk"
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
 
@@ -44,6 +45,8 @@ func (b backend) Stores() []admin.Store {
 	return stores
 }
 
+func (b backend) Disk(store int) *disk.Store { return b.app.storages[store].disk }
+
 // origins returns the limits that the block's requests can meet.
 func (h *Handler) origins() []*limit.Origin {
 	if !h.settings.AdaptiveLimit {
@@ -66,3 +69,5 @@ func (b backend) Purges() uint64                              { return b.runtime
 func (b backend) AddIDs(known redis.IDs) error                { return b.runtime().addIDs(known) }
 func (b backend) NormalizedURIs(u *url.URL) []string          { return b.runtime().normalizedURIs(u) }
 func (b backend) LastReason(host, uri string) outcome.Reason  { return b.runtime().notes.Get(host, uri) }
+
+var _ admin.DiskBackend = backend{}

@@ -16,6 +16,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/config"
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/routes"
+	"github.com/breakwater-cache/breakwater/store/disk"
 )
 
 // App holds the defaults for every cache handler. It turns nothing on.
@@ -95,6 +96,12 @@ func (a *App) startHandlers() {
 	}
 	for _, h := range a.handlers {
 		a.place(h, places[h], equals)
+	}
+	if err := a.checkDisks(); err != nil {
+		a.err = err
+		for _, h := range a.handlers { // the config will not load, and must not touch the directories
+			h.settings.Store.Disk = disk.Options{}
+		}
 	}
 	// A Redis store replays the fleet's ids as it opens, so the Bloom guards come first.
 	a.runtime.add(a)

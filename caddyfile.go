@@ -196,6 +196,7 @@ func (p *parser) cacheSyntax() syntax {
 
 		"compress":        list("<encoding>...|off", &o.Compress),
 		"store":           {parse: p.parseStore},
+		"disk":            {parse: p.parseDisk},
 		"max_size":        one("<size>", &o.MaxSize),
 		"max_object_size": one("<size>", &o.MaxObjectSize),
 
@@ -256,6 +257,22 @@ func (p *parser) parseStore() error {
 		return err
 	}
 	return p.block("store", syntax{"prefix": one("<text>", &s.Prefix), "timeout": one("<duration>", &s.Timeout)})
+}
+
+func (p *parser) parseDisk() error {
+	if p.options.Disk != nil {
+		return p.Err("disk: a block takes one directory; leave out one of the lines")
+	}
+	d := &config.Disk{}
+	p.options.Disk = d
+	named := p.Args(&d.Directory)
+	if p.NextArg() || named && d.Directory == "" {
+		return p.Err("disk: write `disk [<directory>]`, with `max_size <size>` on its own line in a block after it")
+	}
+	if err := p.check(); err != nil {
+		return err
+	}
+	return p.block("disk", syntax{"max_size": one("<size>", &d.MaxSize)})
 }
 
 func (p *parser) parseBloom() error {

@@ -140,6 +140,10 @@ func (q *request) cannotDeliver(err error) state {
 	case q.forwardedOnce: // the stale page was to stand in for the origin's failure
 		q.err = caddyhttp.Error(http.StatusBadGateway, err)
 		return done
+	case errors.Is(err, store.ErrBodyLost) && q.waiting.rounds < maxRounds: // the disk will tell what it has now
+		q.waiting.rounds++
+		q.answer, q.entry, q.stale = answer{}, nil, nil
+		return guard
 	case errors.Is(err, respond.ErrStartGone):
 		return q.lookAgain(q.answer.stream.Answer())
 	}

@@ -9,14 +9,9 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
-	"github.com/breakwater-cache/breakwater/internal/config"
-	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/keys"
-	"github.com/breakwater-cache/breakwater/internal/spool"
 	"github.com/breakwater-cache/breakwater/internal/stats"
 	"github.com/breakwater-cache/breakwater/store"
-	"github.com/breakwater-cache/breakwater/store/redis"
-	"github.com/breakwater-cache/breakwater/store/tiered"
 )
 
 // pool holds what outlives a config, for as long as any config uses it.
@@ -102,6 +97,9 @@ func (rt *runtime) putInCharge(a *App) {
 	if purges := rt.changeNames(a); purges != nil {
 		_ = rt.purgeEverywhere(purges) // what Redis misses is sent to it later
 	}
+	for _, s := range a.storages {
+		s.purgeRerouted(a.handlers)
+	}
 }
 
 // changeNames records the routes of an app's named blocks, and returns a purge
@@ -141,82 +139,4 @@ func (rt *runtime) purgeEverywhere(purges []store.Purge) (pending error) {
 		pending = cmp.Or(s.cache.Purge(purges), pending)
 	}
 	return pending
-}
-
-// storage is a cache with its locks and its budget for bodies in flight. Blocks
-// with the same store settings share one. It survives a reload unless its Redis
-// settings change.
-type storage struct {
-	id      storageID // its key in the pool
-	cache   *tiered.Cache
-	redis   *redis.Store // nil for the memory store
-	flights fetch.Table
-	budget  *spool.Budget
-}
-
-type storageID uint64
-
-func (rt *runtime) openStorage(id storageID, settings config.StoreSettings) *storage {
-	s := &storage{id: id}
-	options := tiered.Options{MaxSize: settings.MaxSize}
-	if settings.Redis.URL != "" {
-		// Provision has checked the URL, which is all that can fail.
-		s.redis, _ = redis.Open(settings.Redis, caddy.Log().Named("cache.redis"), func(known redis.IDs) { rt.addToGuards(known) })
-		options.Tiers, options.Fleet = []store.Tier{s.redis}, s.redis
-	}
-	s.cache = tiered.New(options)
-	s.budget = spool.NewBudget(s.cache.Account())
-	return s
-}
-
-// Close is called when no config uses the storage any more.
-func (s *storage) Close() { s.cache.Close() }
-
-// resizeFor gives the storage the sizes that its blocks among these ask for.
-func (s *storage) resizeFor(handlers []*Handler) {
-	var maxSize, maxObjectSize int64
-	for _, h := range handlers {
-		if h.storage == s {
-			maxSize, maxObjectSize = h.settings.Store.MaxSize, max(maxObjectSize, h.settings.MaxObjectSize)
-		}
-	}
-	s.cache.Resize(maxSize)
-	s.budget.SetLimit(max(maxSize/4, 2*maxObjectSize))
-}
-
-// storagesFor returns a storage for each of an app's store settings. It takes over
-// those of the previous config: first the ones whose settings are unchanged, then
-// those that differ only in max_size.
-func (rt *runtime) storagesFor(a *App) map[config.StoreSettings]*storage {
-	var previous []*Handler
-	for _, other := range slices.Backward(rt.ready()) {
-		previous = append(previous, other.handlers...)
-	}
-	storages := map[config.StoreSettings]*storage{}
-	take := func(id storageID, settings config.StoreSettings) {
-		storages[settings] = share(a, id, func() *storage { return rt.openStorage(id, settings) })
-		previous = slices.DeleteFunc(previous, func(old *Handler) bool { return old.storage.id == id })
-	}
-	for _, matches := range []func(old, h *Handler) bool{
-		func(old, h *Handler) bool { return old.settings.Store == h.settings.Store },
-		func(old, h *Handler) bool {
-			return old.settings.Store.Redis == h.settings.Store.Redis && old.plain.Name == h.plain.Name
-		},
-		func(old, h *Handler) bool { return old.settings.Store.Redis == h.settings.Store.Redis },
-	} {
-		for _, h := range a.handlers {
-			if storages[h.settings.Store] != nil {
-				continue
-			}
-			if i := slices.IndexFunc(previous, func(old *Handler) bool { return matches(old, h) }); i >= 0 {
-				take(previous[i].storage.id, h.settings.Store)
-			}
-		}
-	}
-	for _, h := range a.handlers {
-		if storages[h.settings.Store] == nil {
-			take(storageID(rt.lastStorage.Add(1)), h.settings.Store)
-		}
-	}
-	return storages
 }

@@ -3,13 +3,19 @@ package store
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 )
+
+// ErrBodyLost means that a tier no longer has a body that it handed out, or cannot
+// read it. Asking the tiers again gives a newer entry or a miss.
+var ErrBodyLost = errors.New("the stored body is no longer available")
 
 // Body is the bytes of a stored response, wherever they are. They never change.
 type Body interface {
 	Size() int64
 	// Open reads n bytes from offset off. The range must lie within the body.
+	// If the reader is an io.WriterTo, that is the cheapest way to send it.
 	Open(ctx context.Context, off, n int64) (io.ReadCloser, error)
 	// Bytes returns the whole body if it is in memory.
 	Bytes() ([]byte, bool)

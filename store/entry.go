@@ -152,6 +152,19 @@ func (e *Entry) Renewed(meta Meta) *Entry {
 	return renewed
 }
 
+// Loaded returns a copy of an entry whose body is outside memory, with the bytes of
+// that body.
+func (e *Entry) Loaded(body []byte) *Entry {
+	loaded := NewEntry(e.Meta, e.held, body)
+	// The number comes first, so that a soft purge in between is met again.
+	loaded.purgeChecked.Store(e.purgeChecked.Load())
+	loaded.softPurgedLifetime.Store(e.softPurgedLifetime.Load())
+	loaded.Hits.Store(e.Hits.Load())
+	loaded.staleRead.Store(e.staleRead.Load())
+	loaded.failure.Store(e.failure.Load())
+	return loaded
+}
+
 // Remaining is how long the entry stays fresh. It is negative once stale.
 func (e *Entry) Remaining(now time.Time) time.Duration {
 	return e.Freshness.Remaining - time.Duration(e.softPurgedLifetime.Load()) - now.Sub(e.Received)

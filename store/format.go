@@ -56,30 +56,38 @@ func Encode(ctx context.Context, e *Entry) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	flags := bitIf(e.Compressible, flagCompressible) | bitIf(e.Asset, flagAsset) | bitIf(e.HandlerError, flagHandlerError) |
-		bitIf(e.Freshness.MustRevalidate, flagMustRevalidate) | bitIf(e.Freshness.SharedMaxAge, flagSharedMaxAge) |
-		bitIf(e.Sliced, flagSliced) | bitIf(e.Slice, flagSlice)
+	var flags byte
 	if held == coding.Identity && len(body) >= coding.MinLength {
 		if packed := coding.Encode(coding.Zstd, body); len(packed) < len(body) {
-			held, body, flags = coding.Zstd, packed, flags|flagPacked
+			held, body, flags = coding.Zstd, packed, flagPacked
 		}
 	}
-	b := append(make([]byte, 0, 256+len(e.Header)+len(e.SurrogateHeader)+len(e.Tags)+len(body)), formatMagic...)
-	b = append(b, formatVersion, byte(e.Kind), flags, byte(e.Coding), byte(held), byte(e.Freshness.Source))
-	b = binary.BigEndian.AppendUint16(b, uint16(e.Status))
-	for _, n := range []uint64{e.ID, e.Position.Epoch, e.Position.Seq} {
+	return marshal(&e.Meta, held, flags, body), nil
+}
+
+// EncodeMeta is Encode for a tier that keeps the body apart, in the given coding.
+func EncodeMeta(m *Meta, held coding.Coding) []byte { return marshal(m, held, 0, nil) }
+
+func marshal(m *Meta, held coding.Coding, flags byte, body []byte) []byte {
+	flags |= bitIf(m.Compressible, flagCompressible) | bitIf(m.Asset, flagAsset) | bitIf(m.HandlerError, flagHandlerError) |
+		bitIf(m.Freshness.MustRevalidate, flagMustRevalidate) | bitIf(m.Freshness.SharedMaxAge, flagSharedMaxAge) |
+		bitIf(m.Sliced, flagSliced) | bitIf(m.Slice, flagSlice)
+	b := append(make([]byte, 0, 256+len(m.Header)+len(m.SurrogateHeader)+len(m.Tags)+len(body)), formatMagic...)
+	b = append(b, formatVersion, byte(m.Kind), flags, byte(m.Coding), byte(held), byte(m.Freshness.Source))
+	b = binary.BigEndian.AppendUint16(b, uint16(m.Status))
+	for _, n := range []uint64{m.ID, m.Position.Epoch, m.Position.Seq} {
 		b = binary.BigEndian.AppendUint64(b, n)
 	}
-	b = append(b, e.Variant[:]...)
-	for _, n := range numbers(&e.Meta) {
+	b = append(b, m.Variant[:]...)
+	for _, n := range numbers(m) {
 		b = binary.AppendVarint(b, *n)
 	}
-	reason, header := e.Reason.String(), e.Header+e.SurrogateHeader
-	for _, text := range storedTexts(&e.Meta, &reason, &header) {
+	reason, header := m.Reason.String(), m.Header+m.SurrogateHeader
+	for _, text := range storedTexts(m, &reason, &header) {
 		b = append(binary.AppendVarint(b, int64(len(*text))), *text...)
 	}
 	b = append(b, body...)
-	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli)), nil
+	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli))
 }
 
 func bitIf(set bool, bit byte) byte {
@@ -95,43 +103,9 @@ const fixedLength = len(formatMagic) + 6 + 2 + 3*8 + len(Variant{})
 // local position. Decode fails with ErrNoRoom if the account, which may be nil,
 // cannot lend the memory for the body.
 func Decode(value []byte, m Meta, account *Account) (*Entry, error) {
-	end := len(value) - crc32.Size
-	if end < fixedLength || string(value[:2]) != formatMagic || value[2] != formatVersion ||
-		crc32.Checksum(value[:end], castagnoli) != binary.BigEndian.Uint32(value[end:]) {
-		return nil, errCorrupt
-	}
-	flags, held := value[4], coding.Coding(value[6])
-	m.Kind, m.Coding, m.Freshness.Source = Kind(value[3]), coding.Coding(value[5]), rules.Source(value[7])
-	m.Compressible, m.HandlerError, m.Asset = flags&flagCompressible != 0, flags&flagHandlerError != 0, flags&flagAsset != 0
-	m.Freshness.MustRevalidate, m.Freshness.SharedMaxAge = flags&flagMustRevalidate != 0, flags&flagSharedMaxAge != 0
-	m.Sliced, m.Slice = flags&flagSliced != 0, flags&flagSlice != 0
-	m.Status = int(binary.BigEndian.Uint16(value[8:]))
-	for i, n := range []*uint64{&m.ID, &m.Position.Epoch, &m.Position.Seq} {
-		*n = binary.BigEndian.Uint64(value[10+8*i:])
-	}
-	m.Variant = Variant(value[34:fixedLength])
-
-	rest, ok := value[fixedLength:end], true
-	next := func() int64 {
-		n, size := binary.Varint(rest)
-		ok, rest = ok && size > 0, rest[max(size, 0):]
-		return n
-	}
-	for _, n := range numbers(&m) {
-		*n = next()
-	}
-	var reason string
-	for _, text := range storedTexts(&m, &reason, &m.Header) {
-		length := next()
-		if !ok || length < 0 || length > int64(len(rest)) {
-			return nil, errCorrupt
-		}
-		*text, rest = string(rest[:length]), rest[length:]
-	}
-	m.Reason = outcome.ReasonNamed(reason)
-	m.Header, m.SurrogateHeader = m.Header.SplitSurrogate()
-	if !plausible(&m, held) {
-		return nil, errCorrupt
+	held, flags, rest, err := unmarshal(value, &m)
+	if err != nil {
+		return nil, err
 	}
 	size := int64(len(rest))
 	if flags&flagPacked != 0 && m.Sliced {
@@ -151,6 +125,54 @@ func Decode(value []byte, m Meta, account *Account) (*Entry, error) {
 		return nil, errCorrupt
 	}
 	return NewEntry(m, coding.Identity, body), nil
+}
+
+// DecodeMeta reads what EncodeMeta wrote into m, and returns the body's coding.
+func DecodeMeta(value []byte, m *Meta) (coding.Coding, error) {
+	held, _, _, err := unmarshal(value, m)
+	return held, err
+}
+
+func unmarshal(value []byte, m *Meta) (held coding.Coding, flags byte, body []byte, err error) {
+	end := len(value) - crc32.Size
+	if end < fixedLength || string(value[:2]) != formatMagic || value[2] != formatVersion ||
+		crc32.Checksum(value[:end], castagnoli) != binary.BigEndian.Uint32(value[end:]) {
+		return 0, 0, nil, errCorrupt
+	}
+	flags, held = value[4], coding.Coding(value[6])
+	m.Kind, m.Coding, m.Freshness.Source = Kind(value[3]), coding.Coding(value[5]), rules.Source(value[7])
+	m.Compressible, m.HandlerError, m.Asset = flags&flagCompressible != 0, flags&flagHandlerError != 0, flags&flagAsset != 0
+	m.Freshness.MustRevalidate, m.Freshness.SharedMaxAge = flags&flagMustRevalidate != 0, flags&flagSharedMaxAge != 0
+	m.Sliced, m.Slice = flags&flagSliced != 0, flags&flagSlice != 0
+	m.Status = int(binary.BigEndian.Uint16(value[8:]))
+	for i, n := range []*uint64{&m.ID, &m.Position.Epoch, &m.Position.Seq} {
+		*n = binary.BigEndian.Uint64(value[10+8*i:])
+	}
+	m.Variant = Variant(value[34:fixedLength])
+
+	rest, ok := value[fixedLength:end], true
+	next := func() int64 {
+		n, size := binary.Varint(rest)
+		ok, rest = ok && size > 0, rest[max(size, 0):]
+		return n
+	}
+	for _, n := range numbers(m) {
+		*n = next()
+	}
+	var reason string
+	for _, text := range storedTexts(m, &reason, &m.Header) {
+		length := next()
+		if !ok || length < 0 || length > int64(len(rest)) {
+			return 0, 0, nil, errCorrupt
+		}
+		*text, rest = string(rest[:length]), rest[length:]
+	}
+	m.Reason = outcome.ReasonNamed(reason)
+	m.Header, m.SurrogateHeader = m.Header.SplitSurrogate()
+	if !plausible(m, held) {
+		return 0, 0, nil, errCorrupt
+	}
+	return held, flags, rest, nil
 }
 
 func plausible(m *Meta, held coding.Coding) bool {

@@ -23,6 +23,10 @@ var (
 // taken effect on this node.
 var ErrUnavailable = errors.New("the shared store is unavailable")
 
+// ErrNotDurable means that a purge has taken effect, but could not be written to the
+// disk. What it removed may come back if the process ends before the disk recovers.
+var ErrNotDurable = errors.New("the purge could not be written to disk")
+
 // Tier is one place that keeps entries. Its methods are safe for concurrent use.
 type Tier interface {
 	// Get returns the entry that a query selects, fresh or not, or nil. It

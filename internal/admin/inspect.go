@@ -57,13 +57,18 @@ func inspect(b Backend, text string) (*Inspection, error) {
 		if noted := b.LastReason(host, uri); noted != outcome.None {
 			reason = noted
 		}
-		for _, s := range b.Stores() {
+		for i, s := range b.Stores() {
 			for _, e := range s.Memory.Entries(host, uri) {
-				if e.Kind != store.HitForMiss {
+				if !e.InMemory() {
+					in.add(e, "disk") // memory has only its header
+				} else if e.Kind != store.HitForMiss {
 					in.add(e, "memory")
 				} else if reason == outcome.None || !e.Key.Credentialed {
 					reason = e.Reason
 				}
+			}
+			if tier := diskOf(b, i); tier != nil {
+				in.addFromDisk(tier.Entries(host, uri))
 			}
 			if s.Redis != nil {
 				in.addShared(s.Redis.Entries(host, uri))
@@ -85,13 +90,13 @@ func (in *Inspection) addShared(entries []*store.Entry, err error) {
 		in.add(e, "redis")
 	}
 	if err != nil {
-		in.Note = "Redis is unavailable, so this is only what memory has."
+		in.Note = "Redis is unavailable, so this is only what this node has."
 	}
 }
 
 func (in *Inspection) add(e *store.Entry, tier string) {
 	if i := slices.IndexFunc(in.Variants, func(v Variant) bool { return v.id == e.ID }); i >= 0 {
-		in.Variants[i].Tiers = append(in.Variants[i].Tiers, tier)
+		in.Variants[i].Tiers = slices.Compact(append(in.Variants[i].Tiers, tier))
 		return
 	}
 	now := time.Now()

@@ -24,7 +24,7 @@ func (c Collector) Collect(metrics chan<- prometheus.Metric) {
 		collectBlock(emitter{metrics, prometheus.Labels{"cache": group[0].Name}}, group)
 	}
 	for i, s := range c.Backend.Stores() {
-		collectStore(emitter{metrics, prometheus.Labels{"store": strconv.Itoa(i)}}, s.stats())
+		collectStore(emitter{metrics, prometheus.Labels{"store": strconv.Itoa(i)}}, s.stats(diskOf(c.Backend, i)))
 	}
 	emitter{metrics, nil}.count("purges_total", "Purges asked of this node.", c.Backend.Purges())
 }
@@ -62,6 +62,9 @@ func collectStore(e emitter, s StoreStats) {
 	e.gauge("in_flight_bytes", "Bytes of bodies being fetched.", s.InFlightBytes)
 	e.gauge("entries", "Keys in the memory tier.", int64(s.Pages+s.Negatives))
 	e.count("evictions_total", "Entries evicted for lack of room.", s.Evictions)
+	if s.Disk != nil {
+		collectDisk(e, s.Disk)
+	}
 	if s.Redis == nil {
 		return
 	}

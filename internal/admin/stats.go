@@ -9,6 +9,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/store/disk"
 	"github.com/breakwater-cache/breakwater/store/memory"
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
@@ -74,6 +75,7 @@ type CacheStats struct {
 type StoreStats struct {
 	memory.Usage
 	InFlightBytes int64         `json:"in_flight_bytes"`
+	Disk          *disk.Usage   `json:"disk,omitempty"`
 	Redis         *redis.Health `json:"redis,omitempty"`
 }
 
@@ -98,8 +100,8 @@ func statsOf(b Backend) Stats {
 		}
 		s.Caches = append(s.Caches, c)
 	}
-	for _, st := range b.Stores() {
-		s.Stores = append(s.Stores, st.stats())
+	for i, st := range b.Stores() {
+		s.Stores = append(s.Stores, st.stats(diskOf(b, i)))
 		for _, e := range st.Memory.Hottest(hottestCount) {
 			s.Hottest = append(s.Hottest, HotPage{urlOf(&e.Key), e.Hits.Load(), e.Length, seconds(e.Remaining(s.Time))})
 		}
@@ -109,8 +111,11 @@ func statsOf(b Backend) Stats {
 	return s
 }
 
-func (s Store) stats() StoreStats {
+func (s Store) stats(tier *disk.Store) StoreStats {
 	stats := StoreStats{Usage: s.Memory.Usage(), InFlightBytes: s.InFlight}
+	if tier != nil {
+		stats.Disk = new(tier.Usage())
+	}
 	if s.Redis != nil {
 		stats.Redis = new(s.Redis.Health())
 	}

@@ -51,6 +51,12 @@ func describeStats(p page, s *admin.Stats) {
 	p.line("Purges\t%s\n", count(s.Purges))
 	for _, st := range s.Stores {
 		p.line("Memory\t%s of %s, %s pages, %s evicted", size(st.Bytes), size(st.MaxBytes), count(uint64(st.Pages)), count(st.Evictions))
+		if d := st.Disk; d != nil {
+			p.line("Disk\t%s of %s in %s, %s entries, %s evicted", size(d.Bytes), size(d.MaxBytes), d.Directory, count(uint64(d.Entries)), count(d.Evictions))
+			if !d.Up {
+				p.line("  OFF\t%s", d.Cause)
+			}
+		}
 		if r := st.Redis; r != nil && r.Up {
 			p.line("Redis\t%s is up", r.Address)
 		} else if r != nil {

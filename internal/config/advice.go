@@ -11,7 +11,7 @@ import (
 var fromNginx = map[string]string{
 	"cache":              "leave it out: the `cache` block turns caching on",
 	"cache_valid":        "write `ttl [<status>...] <duration>`, and `negative_ttl` for 404",
-	"cache_path":         "write `max_size` and `inactive`; entries are kept in memory or Redis",
+	"cache_path":         "write `disk <directory>` with `max_size` in its block, and `inactive`",
 	"cache_key":          "the key has the URL already; add to it with `key_headers`, `key_cookies` or `key_extra`",
 	"cache_bypass":       "write `bypass <matcher>` or `bypass_cookies`",
 	"no_cache":           "write `bypass <matcher>` or `bypass_cookies`",

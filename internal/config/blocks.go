@@ -5,13 +5,17 @@ import (
 	"embed"
 	"net/netip"
 	"net/url"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/dustin/go-humanize"
 
 	"github.com/breakwater-cache/breakwater/internal/ids"
+	"github.com/breakwater-cache/breakwater/store/disk"
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
 
@@ -19,10 +23,38 @@ import (
 type StoreSettings struct {
 	MaxSize int64
 	Redis   redis.Options // without a URL, the store is memory alone
+	Disk    disk.Options  // without a directory, there is no disk tier
+}
+
+func (d *Disk) settings(c *checker) disk.Options {
+	if d == nil {
+		return disk.Options{}
+	}
+	if d.Directory == "off" || d.Directory == "on" {
+		c.failf("disk", "%q is not a directory; write `disk` alone or `disk /var/cache/caddy`, or leave the line out", d.Directory)
+	} else if size, err := humanize.ParseBytes(d.Directory); err == nil && size > 0 {
+		c.failf("disk", "%q is a size, not a directory; write `disk { max_size %[1]s }` with max_size on its own line", d.Directory)
+	}
+	return disk.Options{
+		Directory: cmp.Or(d.Directory, caddy.AppDataDir()),
+		MaxSize:   c.size("disk max_size", d.MaxSize, 10e9, disk.MinSize, 1e15),
+	}
+}
+
+// directory fills in a directory's placeholders, and makes it absolute.
+func (c *checker) directory(option, text string) string {
+	if text == "" {
+		return ""
+	}
+	path, err := filepath.Abs(c.secret(option, text))
+	if err != nil {
+		c.failf(option, "%v; write an absolute path", err)
+	}
+	return path
 }
 
 func (o *Options) storeSettings(c *checker) StoreSettings {
-	s := StoreSettings{MaxSize: c.size("max_size", o.MaxSize, 256e6, 64e3, 1e15)}
+	s := StoreSettings{MaxSize: c.size("max_size", o.MaxSize, 256e6, 64e3, 1e15), Disk: o.Disk.settings(c)}
 	switch store := cmp.Or(o.Store, &Store{Type: "memory"}); store.Type {
 	case "memory":
 		if *store != (Store{Type: "memory"}) {

@@ -98,9 +98,11 @@ type Options struct {
 	Compress []string `json:"compress,omitempty"`
 	// Where entries are kept. Default: memory.
 	Store *Store `json:"store,omitempty"`
+	// A tier on disk, between memory and Redis. Default: none.
+	Disk *Disk `json:"disk,omitempty"`
 	// Size of the memory tier. Default: 256MB.
 	MaxSize Value `json:"max_size,omitempty"`
-	// The largest body to store. Default: 16MB.
+	// The largest body to keep in memory or Redis. Default: 16MB.
 	MaxObjectSize Value `json:"max_object_size,omitempty"`
 
 	// Guards against requests for ids that do not exist. The first that matches applies.
@@ -119,6 +121,14 @@ type Store struct {
 	Prefix string `json:"prefix,omitempty"`
 	// The deadline of a Redis call. Default: 100ms.
 	Timeout Value `json:"timeout,omitempty"`
+}
+
+// Disk is a tier on disk.
+type Disk struct {
+	// Where its files go. It may have {env.*} placeholders. Default: Caddy's data directory.
+	Directory string `json:"directory,omitempty"`
+	// The most that it takes. It also leaves a tenth of the file system free. Default: 10GB.
+	MaxSize Value `json:"max_size,omitempty"`
 }
 
 // Bloom is a Bloom guard.
@@ -217,6 +227,7 @@ func (o Options) Over(base Options) Options {
 		Trust:                slices.Concat(base.Trust, o.Trust),
 		Compress:             listOr(o.Compress, base.Compress),
 		Store:                cmp.Or(o.Store, base.Store),
+		Disk:                 cmp.Or(o.Disk, base.Disk),
 		MaxSize:              cmp.Or(o.MaxSize, base.MaxSize),
 		MaxObjectSize:        cmp.Or(o.MaxObjectSize, base.MaxObjectSize),
 		Bloom:                slices.Concat(o.Bloom, base.Bloom),

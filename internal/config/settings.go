@@ -79,6 +79,7 @@ func (o *Options) Resolve() (*Settings, error) {
 	s := o.settings(&c)
 	s.Store.Redis.URL = c.secret("store redis", s.Store.Redis.URL)
 	c.redisURL(s.Store.Redis.URL)
+	s.Store.Disk.Directory = c.directory("disk", s.Store.Disk.Directory)
 	s.Purge.Token = c.secret("purge token", s.Purge.Token)
 	return s, c.err
 }

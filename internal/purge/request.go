@@ -42,6 +42,8 @@ type Result struct {
 func ResultOf(err error) Result {
 	if err == nil {
 		return Result{Purged: true}
+	} else if errors.Is(err, store.ErrNotDurable) {
+		return Result{Purged: true, Pending: true, Note: "The disk cannot be written: purged for now, but purge again if Caddy restarts before the disk recovers"}
 	}
 	return Result{Purged: true, Pending: true, Note: "Redis is unavailable: purged on this node only, and on the others when it returns"}
 }

@@ -9,7 +9,6 @@ package respond
 
 import (
 	"errors"
-	"io"
 	"maps"
 	"net/http"
 	"time"
@@ -167,7 +166,7 @@ func (rp *Response) Close() {
 }
 
 func (rp *Response) copyStored() {
-	n, err := coding.Copy(rp.W, io.LimitReader(rp.stored, rp.length))
+	n, err := rp.sendStored()
 	if rp.stored.err != nil && rp.R.Context().Err() == nil {
 		rp.responder.discard(rp.entry)
 	}

@@ -3,6 +3,7 @@ package respond
 import (
 	"context"
 	"io"
+	"syscall"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/store"
@@ -36,7 +37,46 @@ func (rp *Response) openStored() error {
 	}
 	r.position, r.end = rp.rangeStart, rp.rangeStart+rp.length
 	rp.stored = r
-	return r.moveToPosition()
+	err := r.moveToPosition()
+	if err == nil && rp.deservesMemory() {
+		rp.responder.Memory.LoadLater(rp.entry)
+	}
+	return err
+}
+
+// loadEvery is how many hits earn a body on disk a place in a memory that is full.
+const loadEvery = 64
+
+// deservesMemory reports whether the entry's body is on disk and should be brought
+// into memory, where it is cheaper to send and can be recoded.
+func (rp *Response) deservesMemory() bool {
+	e, memory := rp.entry, rp.responder.Memory
+	hits := e.Hits.Load()
+	if e.InMemory() || e.DiskOnly || hits < 2 || !memory.Affords(e.Length) {
+		return false
+	}
+	return hits%loadEvery == 0 || memory.HasRoom(e.Length) || e.Body(rp.responder.favourite(rp, rp.meta)) == nil
+}
+
+// sendStored writes the body that openStored has opened. A file goes to a plain
+// socket without passing through the process.
+func (rp *Response) sendStored() (n int64, err error) {
+	r := rp.stored
+	file, direct := r.source.(io.WriterTo)
+	if !direct || r.decoder != nil {
+		return coding.Copy(rp.W, io.LimitReader(r, rp.length))
+	}
+	if rp.R.ProtoMajor != 1 {
+		return file.WriteTo(struct{ io.Writer }{rp.W})
+	}
+	if socket, ok := rp.R.Context().Value(socketKey{}).(syscall.RawConn); ok {
+		setCork(socket, 1)
+		defer setCork(socket, 0)
+	}
+	if rp.R.TLS != nil {
+		return file.WriteTo(struct{ io.Writer }{rp.W})
+	}
+	return file.WriteTo(rp.W)
 }
 
 func (r *storedReader) Read(p []byte) (n int, err error) {

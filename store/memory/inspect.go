@@ -42,6 +42,19 @@ func (s *Store) Entries(host, uri string) []*store.Entry {
 	})
 }
 
+// EachHit visits the pages that have been hit and have their bodies in memory.
+func (s *Store) EachHit(visit func(*store.Entry)) {
+	for _, c := range [...]*cache{s.pages, s.reserved} {
+		for sl := range c.Values() {
+			for _, e := range sl.entries() {
+				if e.InMemory() && e.Hits.Load() > 0 {
+					visit(e)
+				}
+			}
+		}
+	}
+}
+
 // hotSample is how many recently read pages Hottest looks at. It holds the
 // eviction lock meanwhile.
 const hotSample = 2000

@@ -36,6 +36,7 @@ type Store struct {
 	balancer  balancer
 	evictions atomic.Uint64
 	slices    atomic.Int64 // the slots that are slices, and so not pages
+	loads     atomic.Int32 // the bodies that LoadLater is reading
 	// These mirror otter's own counts, which cannot be read without a lock.
 	pageBytes     atomic.Int64 // in pages and reserved together
 	reservedBytes atomic.Int64

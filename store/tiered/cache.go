@@ -118,7 +118,8 @@ type loaded struct {
 }
 
 func (c *Cache) load(ctx context.Context, q store.Query) loaded {
-	var found *store.Entry
+	var found, stale *store.Entry
+	var staleTier *lowerTier
 	for i := 0; i < len(c.lower) && found == nil; i++ {
 		e, vary, err := c.lower[i].Get(ctx, q)
 		if err != nil {
@@ -127,9 +128,16 @@ func (c *Cache) load(ctx context.Context, q store.Query) loaded {
 		if vary != "" || e != nil && e.Kind != store.HitForMiss {
 			q.Vary = vary
 		}
-		if e != nil {
+		switch {
+		case e == nil:
+		case stale == nil && e.Remaining(time.Now()) <= 0: // another node may have refreshed it
+			stale, staleTier = e, c.lower[i]
+		default:
 			found = c.promote(e, c.lower[i], q.Selector)
 		}
+	}
+	if found == nil && stale != nil {
+		found = c.promote(stale, staleTier, q.Selector)
 	}
 	return loaded{found, q.Vary, q.Selector(q.Vary)}
 }

@@ -42,5 +42,50 @@ func (c *Cache) PutSlice(ctx context.Context, e *store.Entry) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, diskWait)
 	defer cancel()
-	return c.disk.Put(ctx, e)
+	err := c.disk.Put(ctx, e)
+	for _, tier := range c.lower {
+		tier.keepHot(e)
+	}
+	return err
+}
+
+// diskOnly returns the DiskOnly entry that a query selects, or nil.
+func (c *Cache) diskOnly(ctx context.Context, q store.Query) *store.Entry {
+	for _, tier := range c.lower {
+		if !tier.isDisk {
+			continue
+		}
+		if e, _, _ := tier.Get(ctx, q); e != nil && e.DiskOnly { // a tier that fails has no entry
+			return c.promote(e, tier, q.Selector)
+		}
+	}
+	return nil
+}
+
+// toucher is a Disk that wants to hear of the hits that memory keeps from it.
+type toucher interface {
+	Disk
+	Touch(*store.Entry)
+}
+
+// minFileSize is about the least that an entry takes on a disk.
+const minFileSize = 4 << 10
+
+// keepHot counts an entry that was written to the tier. Each time that a twentieth
+// or so of a disk has been written, it tells the disk which entries memory is
+// serving, so that a scan does not evict the hottest of all.
+func (t *lowerTier) keepHot(written *store.Entry) {
+	disk, ok := t.Tier.(toucher)
+	if !ok {
+		return
+	}
+	_, body := written.Compact()
+	total, step := t.written.Add(body.Size()+minFileSize), disk.MaxBody()/5
+	if step == 0 || total < step {
+		return
+	}
+	first := t.written.CompareAndSwap(total, 0)
+	if first {
+		t.cache.memory.EachHit(disk.Touch)
+	}
 }

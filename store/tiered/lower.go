@@ -2,6 +2,7 @@ package tiered
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/store"
@@ -15,6 +16,7 @@ type lowerTier struct {
 	isFleet bool
 	isDisk  bool
 	queue   *queue
+	written atomic.Int64    // bytes since keepHot last did its work
 	ctx     context.Context // ends when the cache is closed
 	cancel  context.CancelFunc
 }
@@ -84,6 +86,7 @@ func (t *lowerTier) put(e *store.Entry, lease store.Lease) {
 		lease.Release(e)
 	} else if e != nil {
 		_ = t.Put(t.ctx, e) // a tier reports its own health, and a lost write only costs a miss
+		t.keepHot(e)
 	}
 }
 

@@ -39,7 +39,11 @@ func (t *ticket) Lock(ctx context.Context, claim store.Claim) (*store.Entry, err
 	claim.Key = &t.key
 	// Another fetch may have finished since the caller's miss.
 	now := time.Now()
-	if e, _ := t.cache.Lookup([]byte(t.key.ID), claim.Selector, now); claim.SatisfiedBy(e, now) {
+	e, vary := t.cache.Lookup([]byte(t.key.ID), claim.Selector, now)
+	if e == nil {
+		e = t.cache.diskOnly(ctx, store.Query{Key: &t.key, Selector: claim.Selector, Vary: vary})
+	}
+	if claim.SatisfiedBy(e, now) {
 		return e, nil
 	}
 	if t.cache.fleet == nil {
