@@ -109,8 +109,7 @@ func (q *request) wait() state {
 	w, counters := &q.waiting, q.h.counters
 	switch {
 	case w.seat.Own != nil && q.mustProbe():
-		w.probing = true
-		return forward
+		return q.beginProbe()
 	case w.seat.Own != nil:
 		q.startFetch(w.seat.Own, forClient)
 	case q.canServeStaleNow():
@@ -127,6 +126,21 @@ func (q *request) wait() state {
 		return next
 	}
 	return q.act(f)
+}
+
+// beginProbe sends the request to the origin as it is, unless the last holder of
+// the lock has stored the response since the request looked.
+func (q *request) beginProbe() state {
+	q.now = monotonicNow()
+	if e, _ := q.h.cache.Lookup(q.id, q.variant, q.now); e != nil {
+		q.entry = e
+		if q.mayHit() {
+			q.waiting.leave()
+			return q.hit()
+		}
+	}
+	q.waiting.probing = true
+	return forward
 }
 
 // await returns the fetch whose answer to act on or, if there is none, the next state.

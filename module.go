@@ -225,11 +225,12 @@ func (h *Handler) use(s *storage) {
 	h.responder = respond.Responder{
 		Memory: s.cache.Memory(), Compress: h.settings.Compress, BodyIsRead: h.plan.BodyIsRead, HeaderIsEdited: h.plan.HeaderIsEdited,
 	}
+	h.block.Responder = &h.responder
 	// Slow refreshes may take half of the places, which leaves the rest for other pages.
 	slots := max(1, h.settings.DegradedConcurrency/2)
 	h.fetching = fetch.Config{
 		LockAge: h.settings.LockAge, Timeout: h.settings.FetchTimeout, MaxObjectSize: h.settings.MaxObjectSize,
-		Budget: s.budget, Site: h.plain.ID, Logger: h.logger,
+		Budget: s.budget, Logger: h.logger,
 		Unawaited: share(h.app, [2]any{h.plain.Name, slots}, func() *fetch.Slots { return fetch.NewSlots(slots) }),
 	}
 }

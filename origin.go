@@ -120,7 +120,7 @@ func (s *sharedRequest) start() {
 	}
 	job := fetch.Job{
 		Config: &h.fetching, Background: s.purpose == inBackground, Context: s.r.Context(), Cancel: s.cancel,
-		Ticket: x.Ticket, Stale: x.Stale, Judge: x, Origin: s,
+		Site: s.key.Host, Ticket: x.Ticket, Stale: x.Stale, Judge: x, Origin: s,
 	}
 	if s.fetch.HoldsLock() {
 		job.Claim = &store.Claim{

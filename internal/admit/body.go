@@ -15,10 +15,6 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// maxCompressedAtOnce is the size of the largest body that is compressed while
-// its clients wait for the response's header.
-const maxCompressedAtOnce = 1 << 20
-
 // Body implements fetch.Judge. With compress set, the entry holds only the coding
 // that the owner wants: the next visitors probably want the same, and it is a
 // fraction of the size.
@@ -48,8 +44,8 @@ func (x *Exchange) Body(r *fetch.Response, body []byte, compress bool) {
 	r.Meta.Compressible = r.Meta.Compressible && length >= coding.MinLength
 	x.announceCodings(r)
 	held := r.Meta.Coding
-	if held == coding.Identity && compress && length <= maxCompressedAtOnce {
-		held = x.accept.Choose(x.offers(&r.Meta), held)
+	if held == coding.Identity && compress && length <= coding.LargeBody {
+		held = x.accept.Choose(x.block.Responder.Offers(&r.Meta), held)
 		body = coding.Encode(held, body)
 	}
 	r.Entry = store.NewEntry(r.Meta, held, body)
@@ -62,18 +58,10 @@ func (x *Exchange) Streamed(r *fetch.Response) {
 	}
 }
 
-// offers lists the codings that the cache may make of a response.
-func (x *Exchange) offers(m *store.Meta) []coding.Coding {
-	if !m.Compressible || x.block.Plan.BodyIsRead {
-		return nil
-	}
-	return x.block.Settings.Compress
-}
-
 // announceCodings adds Vary: Accept-Encoding to a response that clients may get
 // in different codings.
 func (x *Exchange) announceCodings(r *fetch.Response) {
-	if r.Meta.Coding == coding.Identity && len(x.offers(&r.Meta)) == 0 {
+	if r.Meta.Coding == coding.Identity && len(x.block.Responder.Offers(&r.Meta)) == 0 {
 		return
 	}
 	if !r.Meta.Header.Mentions("Vary") || !variesByCoding(r.Meta.Header.Fields()["Vary"]) {

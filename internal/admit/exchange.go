@@ -18,6 +18,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/respond"
 	"github.com/breakwater-cache/breakwater/internal/routes"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
@@ -28,9 +29,10 @@ const hitForMissLife = 5 * time.Minute
 
 // Block is what one cache block judges by.
 type Block struct {
-	Settings *config.Settings
-	Plan     *routes.Plan
-	Keys     *keys.Builder
+	Settings  *config.Settings
+	Plan      *routes.Plan
+	Keys      *keys.Builder
+	Responder *respond.Responder
 	// Retired is set while a new config has other routes under the same name,
 	// and would take this block's entries for its own.
 	Retired atomic.Bool
@@ -124,7 +126,7 @@ func (x *Exchange) judge(status int, fields http.Header) judged {
 		Configured: func(name string) []string { return plan.DirectiveValues(name, repl) },
 		Path:       x.path, Credentialed: x.key.Credentialed, Sent: x.sent, Received: j.received,
 	}
-	if len(x.deferred) > 0 || !onlyCaddysOwn(x.headerBeforeCache) {
+	if len(x.deferred) > 0 || !respond.IsBare(x.headerBeforeCache) {
 		j.visible = x.withEarlier(fields)
 		x.deferred.Apply(j.visible, status, repl)
 		exchange.Visible = j.visible
@@ -151,16 +153,6 @@ func (x *Exchange) withEarlier(fields http.Header) http.Header {
 		}
 	}
 	return whole
-}
-
-// onlyCaddysOwn reports whether no handler has touched a response's header.
-func onlyCaddysOwn(header http.Header) bool {
-	for name := range header {
-		if name != "Server" && name != "Alt-Svc" {
-			return false
-		}
-	}
-	return true
 }
 
 // isAsset reports whether visitors with cookies may share a response of this type.

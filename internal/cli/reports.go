@@ -112,7 +112,8 @@ func describeInspection(p page, in *admin.Inspection) {
 		p.line("    Hits\t%s", count(v.Hits))
 	}
 	if r := in.NotStored; r != nil {
-		if p.line("  Not stored (%s). %s", r.Name, r.Meaning); r.Remedy != "" {
+		p.line("  Not stored (%s). %s", r.Name, r.Meaning)
+		if r.Remedy != "" {
 			p.line("  %s", r.Remedy)
 		}
 	}

@@ -88,7 +88,8 @@ func warmCommand(c *client) *cobra.Command {
 func listURLs(ctx context.Context, source ids.Source, base string) (urls []*url.URL, err error) {
 	var own *url.URL // a list from the network may name only its own host
 	if ids.IsURL(source.Location) {
-		if own, err = url.Parse(source.Location); err != nil {
+		own, err = url.Parse(source.Location)
+		if err != nil {
 			return nil, err
 		}
 		base = cmp.Or(base, own.Scheme+"://"+own.Host)
@@ -186,7 +187,8 @@ func (w *warming) note(u *url.URL, kind problem) {
 	if i < 0 {
 		i, w.Problems = len(w.Problems), append(w.Problems, &kind)
 	}
-	if w.Problems[i].Count++; w.Problems[i].Count <= examplesShown {
+	w.Problems[i].Count++
+	if w.Problems[i].Count <= examplesShown {
 		w.Problems[i].Examples = append(w.Problems[i].Examples, u.Redacted())
 	}
 }

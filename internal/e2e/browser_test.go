@@ -100,7 +100,8 @@ func (b *browser) press(key string, code int) {
 func (b *browser) tabTo(selector string) {
 	b.t.Helper()
 	for range 40 {
-		if b.press("Tab", 9); b.evaluate("document.activeElement.matches('"+selector+"')") == true {
+		b.press("Tab", 9)
+		if b.evaluate("document.activeElement.matches('"+selector+"')") == true {
 			return
 		}
 	}

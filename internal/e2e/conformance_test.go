@@ -75,7 +75,8 @@ func TestConformance(t *testing.T) {
 	passed, total := map[string]int{}, map[string]int{}
 	for _, test := range tests {
 		kind := cmp.Or(test.Kind, "required")
-		switch total[kind]++; {
+		total[kind]++
+		switch {
 		case passes(test.ID):
 			passed[kind]++
 		case kind == "required" && !slices.Contains(exceptions, test.ID):

@@ -95,7 +95,8 @@ func TestScreenshots(t *testing.T) {
 	topics := strings.Fields("stampedes harbour-walls tides sourdough packing-light caddy-tips night-trains moss")
 	b := startBrowser(t)
 	c := rig.Proxy(t, "ttl 25s; max_size 32MB; bypass /account/*; store redis "+servers.StartRedis(t).URL()+"; bloom /item/*", func(w http.ResponseWriter, r *http.Request, _ string) {
-		switch <-time.After(40 * time.Millisecond); {
+		<-time.After(40 * time.Millisecond)
+		switch {
 		case strings.HasPrefix(r.URL.Path, "/item/"), r.URL.Path == "/old":
 			w.WriteHeader(404)
 		case r.URL.Path == "/cart":

@@ -22,7 +22,6 @@ type Config struct {
 	LockAge, Timeout time.Duration
 	MaxObjectSize    int64
 	Budget           *spool.Budget
-	Site             string
 	Unawaited        *Slots
 	Logger           *zap.Logger
 }
@@ -32,6 +31,8 @@ type Job struct {
 	*Config
 	// Background is set if no client of its own waits for the fetch.
 	Background bool
+	// Site is whose part of the budget the body takes.
+	Site string
 	// Context ends when Cancel is called, and with it the request to the origin.
 	Context context.Context
 	Cancel  context.CancelFunc

@@ -2,7 +2,8 @@ package ids
 
 import (
 	"bytes"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -19,44 +20,41 @@ var jsonStart = regexp.MustCompile(`^[\[{]([ \t]*([\r\n"'\[\]{}]|$)|\s*(null|-?[
 // readJSON reads an array of items, or one object after another (JSON Lines).
 func (w *sourceWalk) readJSON(content io.Reader) error {
 	limited := &recordReader{source: content}
-	decoder := json.NewDecoder(limited)
-	decoder.UseNumber() // a float would round long ids
+	decoder := jsontext.NewDecoder(limited)
 	err := w.decodeItems(decoder, limited)
 	if err == nil {
 		return nil
 	}
-	if err == io.EOF {
-		err = io.ErrUnexpectedEOF
-	}
-	unread, _ := io.ReadAll(decoder.Buffered()) // it is in memory
-	if _, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
+	unread := decoder.UnreadBuffer()
+	if syntax, isSyntax := errors.AsType[*jsontext.SyntacticError](err); isSyntax {
+		err = syntax.Err
 		unread = bytes.TrimLeft(unread, ", \t\r\n") // point at the broken item, not at the one before
 	}
 	return fmt.Errorf("line %d of its JSON: %w", 1+limited.newlines-bytes.Count(unread, []byte("\n")), err)
 }
 
-func (w *sourceWalk) decodeItems(decoder *json.Decoder, limited *recordReader) error {
-	var first [1]byte
-	decoder.More() // it skips white space, and buffers what follows
-	_, _ = decoder.Buffered().Read(first[:])
-	if first[0] == '[' {
-		_, _ = decoder.Token() // it is the bracket
+func (w *sourceWalk) decodeItems(decoder *jsontext.Decoder, limited *recordReader) error {
+	inArray := decoder.PeekKind() == '['
+	if inArray {
+		_, _ = decoder.ReadToken() // it is the bracket
 	}
-	items := 0
-	for ; decoder.More(); items++ {
+	for items := 0; !inArray || decoder.PeekKind() != ']'; items++ {
 		limited.reset()
-		if err := w.decodeItem(decoder); err != nil {
+		value, err := decoder.ReadValue()
+		switch {
+		case err == io.EOF && items == 1: // it may be an API's error, which can have an id too
+			return errors.New("it is one object; list the ids in a bare array")
+		case err == io.EOF:
+			return nil
+		case err != nil:
+			return err
+		}
+		if err := w.emitValue(value); err != nil {
 			return err
 		}
 	}
-	if first[0] == '[' {
-		if _, err := decoder.Token(); err != nil {
-			return err
-		}
-	} else if items == 1 { // it may be an API's error, which can have an id too
-		return errors.New("it is one object; list the ids in a bare array")
-	}
-	switch _, err := decoder.Token(); err {
+	_, _ = decoder.ReadToken() // it is the closing bracket
+	switch _, err := decoder.ReadToken(); err {
 	case io.EOF:
 		return nil
 	case nil:
@@ -66,31 +64,42 @@ func (w *sourceWalk) decodeItems(decoder *json.Decoder, limited *recordReader) e
 	}
 }
 
-func (w *sourceWalk) decodeItem(decoder *json.Decoder) error {
-	var value any
-	if err := decoder.Decode(&value); err != nil {
-		return err
-	}
-	if object, isObject := value.(map[string]any); isObject {
-		names := slices.Sorted(maps.Keys(object))
-		field, err := idColumn(names)
+// emitValue takes a number as it is written, since a float would round long ids.
+func (w *sourceWalk) emitValue(value jsontext.Value) (err error) {
+	if value.Kind() == '{' {
+		value, err = idField(value)
 		if err != nil {
 			return err
-		} else if field < 0 {
-			return fmt.Errorf("an object with the fields %.80q has no id, slug, path or url; list the ids in a bare array", strings.Join(names, ", "))
 		}
-		value = object[names[field]]
 	}
-	switch value.(type) {
-	case nil:
-	case string, json.Number:
-		if id := strings.TrimSpace(fmt.Sprint(value)); id != "" {
-			if err := w.emit([]byte(id), nil); err != nil {
-				return err
-			}
-		}
+	switch value.Kind() {
+	case 'n':
+		return nil
+	case '"':
+		value, _ = jsontext.AppendUnquote(nil, value) // the decoder has checked it
+	case '0':
 	default:
-		return fmt.Errorf("%.80q is not an id; list strings or numbers", fmt.Sprint(value))
+		return fmt.Errorf("%.80q is not an id; list strings or numbers", string(value))
+	}
+	if id := bytes.TrimSpace(value); len(id) > 0 {
+		if err := w.emit(id, nil); err != nil {
+			return err
+		}
 	}
 	return w.ctx.Err()
+}
+
+func idField(object jsontext.Value) (jsontext.Value, error) {
+	var fields map[string]jsontext.Value
+	if err := json.Unmarshal(object, &fields); err != nil {
+		return nil, err
+	}
+	names := slices.Sorted(maps.Keys(fields))
+	field, err := idColumn(names)
+	if err != nil {
+		return nil, err
+	} else if field < 0 {
+		return nil, fmt.Errorf("an object with the fields %.80q has no id, slug, path or url; list the ids in a bare array", strings.Join(names, ", "))
+	}
+	return fields[names[field]], nil
 }

@@ -164,6 +164,10 @@ func (c *Caddy) LoadJSON(config string) (err error) {
 	servers.Until(c.t, "the old listeners are closed", func() bool {
 		return max(servers.Listeners(c.Port), servers.Listeners(c.Port2), servers.Listeners(c.adminPort)) <= 1
 	})
+	// An admin listener that has not begun to serve by the next load is never closed.
+	if servers.Listeners(c.adminPort) == 1 {
+		c.Admin.Get("/config/admin")
+	}
 	c.Transport.CloseIdleConnections()
 	return err
 }

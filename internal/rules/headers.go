@@ -74,7 +74,7 @@ func VaryFields(header http.Header) (fields string, wildcard bool) {
 		if name == "*" {
 			return "", true
 		}
-		if name = http.CanonicalHeaderKey(name); name != "Accept-Encoding" {
+		if name := http.CanonicalHeaderKey(name); name != "Accept-Encoding" {
 			list = append(list, name)
 		}
 	}

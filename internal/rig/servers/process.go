@@ -28,7 +28,8 @@ type Owner interface {
 
 // Must fails the owner on an error.
 func Must(t Owner, err error) {
-	if t.Helper(); err != nil {
+	t.Helper()
+	if err != nil {
 		t.Fatalf("%v", err)
 	}
 }
@@ -47,7 +48,8 @@ func Until(t Owner, what string, reached func() bool) {
 
 // Missing skips a test for lack of something. Under CI that is a failure.
 func Missing(t Owner, what string) {
-	if t.Helper(); os.Getenv("CI") != "" {
+	t.Helper()
+	if os.Getenv("CI") != "" {
 		t.Fatalf("%s is not installed", what)
 	}
 	t.Skipf("%s is not installed", what)
