@@ -13,6 +13,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/config"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rig"
+	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
 // manual returns the text of each page by its path.
@@ -75,20 +76,52 @@ func TestDocsShowTheBuiltInLists(t *testing.T) {
 	for _, name := range config.PresetNames {
 		shows("docs/wordpress.md", strings.ReplaceAll(string(config.Preset(name)), "\r\n", "\n"))
 	}
-	listed := strings.Fields(pages["docs/lists.md"])
-	for _, names := range [][]string{config.InertHeaders, config.ThirdPartyCookies, config.ConsentCookies, config.TrackingParameters} {
-		assert.Subset(t, listed, names)
+	for heading, names := range map[string][]string{
+		"Inert request headers": config.InertHeaders, "Third-party cookies": config.ThirdPartyCookies,
+		"Consent cookies": config.ConsentCookies, "Tracking parameters": config.TrackingParameters,
+	} {
+		assert.ElementsMatch(t, names, namesUnder(t, pages["docs/lists.md"], heading), heading)
 	}
+	for _, name := range namesUnder(t, pages["docs/lists.md"], "Health paths") {
+		assert.True(t, rules.IsHealthPath("/"+name), name)
+	}
+	reasons := "| `detail` | Meaning |\n|---|---|\n"
 	for r := outcome.None + 1; r < outcome.ReasonCount; r++ {
-		shows("docs/monitoring.md", "| `"+r.String()+"` | "+r.Meaning())
+		reasons += "| `" + r.String() + "` | " + r.Meaning() + " |\n"
+	}
+	shows("docs/monitoring.md", reasons+"\n")
+}
+
+// namesUnder returns the names in the last column of a section's table.
+func namesUnder(t *testing.T, page, heading string) (names []string) {
+	_, section, _ := strings.Cut(page, "\n## "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	for _, cell := range regexp.MustCompile("(?m)`([^`]+)` \\|$").FindAllStringSubmatch(section, -1) {
+		names = append(names, strings.Fields(cell[1])...)
+	}
+	require.NotEmpty(t, names, heading)
+	return names
+}
+
+func TestReadmesShowTheFloodFromTheExample(t *testing.T) {
+	pages := manual(t)
+	example, err := os.ReadFile("Caddyfile.example")
+	require.NoError(t, err)
+	command := regexp.MustCompile(`port=8080;[^\r\n]*`).FindString(string(example))
+	require.NotEmpty(t, command)
+	for _, page := range []string{"README.md", "README.zh-CN.md"} {
+		assert.Contains(t, pages[page], "\n"+command+"\n", page)
 	}
 }
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	pages := manual(t)
 	for path, text := range pages {
-		for _, link := range regexp.MustCompile(`\]\(([^):#|]+)(?:#([^)]*))?\)`).FindAllStringSubmatch(text, -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^):#|]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(text, -1) {
 			target := filepath.Join(filepath.Dir(path), link[1])
+			if link[1] == "" {
+				target = path
+			}
 			assert.FileExists(t, target, path)
 			heading := "# " + strings.ReplaceAll(link[2], "-", " ") + "\n"
 			assert.True(t, link[2] == "" || strings.Contains(strings.ToLower(pages[filepath.ToSlash(target)]), heading), "%s: %s", path, link[0])
