@@ -123,8 +123,17 @@ func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 				target = path
 			}
 			assert.FileExists(t, target, path)
-			heading := "# " + strings.ReplaceAll(link[2], "-", " ") + "\n"
-			assert.True(t, link[2] == "" || strings.Contains(strings.ToLower(pages[filepath.ToSlash(target)]), heading), "%s: %s", path, link[0])
+			if link[2] != "" {
+				assert.Contains(t, anchors(pages[filepath.ToSlash(target)]), link[2], "%s: %s", path, link[0])
+			}
 		}
 	}
+}
+
+// anchors returns the names by which a page's headings can be linked to.
+func anchors(page string) (names []string) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(page, -1) {
+		names = append(names, strings.ReplaceAll(strings.ToLower(heading[1]), " ", "-"))
+	}
+	return names
 }
