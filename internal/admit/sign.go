@@ -6,6 +6,7 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/respond"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
 )
@@ -34,7 +35,7 @@ func (x *Exchange) Sign(status int, header http.Header) Sign {
 		return Sign{Reason: outcome.StatusCode}
 	}
 	fields := header
-	if !onlyCaddysOwn(x.headerBeforeCache) {
+	if !respond.IsBare(x.headerBeforeCache) {
 		fields = store.DiffHeader(x.headerBeforeCache, header).Fields()
 	}
 	whole, length := status, declaredLength(status, fields)
