@@ -124,7 +124,7 @@ func (a *App) place(h *Handler, places []routes.Place, equals map[string][]*Hand
 		h.routes = sha256.Sum256(fmt.Append(nil, signature, place.Digest()))
 		plan = place.Plan(routes.Options{Trusted: h.settings.Trusted, IgnoredQuery: h.settings.Keys.IgnoreQuery})
 	}
-	if err := h.checkPlaceholders(plan); err != nil {
+	if err := cmp.Or(h.CheckTogether(), h.checkPlaceholders(plan)); err != nil {
 		a.err, plan = err, routes.Unplaced(err.Error())
 	}
 	h.start(cmp.Or(h.Name, name), site, plan)

@@ -29,7 +29,7 @@ func parseDirective(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error)
 	}
 	whole, err := complete(p.options, global)
 	if err == nil {
-		err = whole.CheckTogether()
+		err = checkTogether(whole, h.State)
 	}
 	if err != nil {
 		p.Reset()
@@ -37,6 +37,21 @@ func parseDirective(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error)
 		return nil, p.WrapErr(err)
 	}
 	return &Handler{Options: p.options}, nil
+}
+
+// checkTogether finds the options that do not fit together while their line is
+// still known. It lets a block pass that may inherit what it lacks from an earlier
+// one; the app checks each block again once it knows which inherits from which.
+func checkTogether(block config.Options, state map[string]any) error {
+	earlier, _ := state["cache"].([]config.Options)
+	err := block.CheckTogether()
+	for i := len(earlier) - 1; i >= 0 && err != nil; i-- {
+		if whole := block.Over(earlier[i]); whole.CheckTogether() == nil {
+			block, err = whole, nil
+		}
+	}
+	state["cache"] = append(earlier, block)
+	return err
 }
 
 // parseGlobalOption parses the global `cache { ... }`.

@@ -155,6 +155,9 @@ var errOthersFetch = errors.New("the origin failed another request for this page
 func (q *request) failLike(f *fetch.Fetch) state {
 	r := f.Answer()
 	q.announce(new(q.outcomeOf(f)))
+	if wait := r.Meta.Header.Get("Retry-After"); wait != "" {
+		q.w.Header().Set("Retry-After", wait)
+	}
 	_ = detach.Replay(q.r, r.Meta.Replay) // r.Err is the same error
 	if errors.Is(r.Err, fetch.ErrAborted) {
 		panic(http.ErrAbortHandler)

@@ -160,7 +160,9 @@ func (q *request) mayHit() bool {
 // also the right one for this request.
 func (q *request) canUse(m *store.Meta) bool {
 	if q.access == assetsOnly {
-		return m.Asset
+		// The origin may have shown that members get another response here.
+		isAsset, noted := q.h.app.runtime.assets.Noted(q.id, q.now)
+		return m.Asset && (isAsset || !noted)
 	}
 	// A redirect usually repeats the query, and may exist only to change it.
 	return !q.visitor.QueryDiffers || !rules.IsRedirect(m.Status)

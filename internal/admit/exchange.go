@@ -122,7 +122,7 @@ func (x *Exchange) judge(status int, fields http.Header) judged {
 		j.replaced = append(j.replaced, rules.Head(replaced))
 	}
 	exchange := rules.Exchange{
-		Head: rules.Head{Status: status, Header: fields}, Replaced: j.replaced,
+		Head: rules.Head{Status: status, Header: fields}, Replaced: j.replaced, Overwritten: plan.Overwritten(x.running),
 		Configured: func(name string) []string { return plan.DirectiveValues(name, repl) },
 		Path:       x.path, Credentialed: x.key.Credentialed, Sent: x.sent, Received: j.received,
 	}
@@ -134,6 +134,9 @@ func (x *Exchange) judge(status int, fields http.Header) judged {
 	j.Verdict = x.block.Settings.Policy.Judge(exchange)
 	if j.visible["Content-Language"] != nil && !rules.VariesBy(j.Vary, "Accept-Language") {
 		j.Vary = rules.JoinVary(j.Vary, rules.FirstLanguage)
+	}
+	if rules.IsNegotiatedImage(rules.MediaType(j.visible), x.path) {
+		j.Vary = rules.JoinVary(j.Vary, "Accept")
 	}
 	for _, name := range plan.AddedHeaders {
 		if rules.VariesBy(j.Vary, name) {

@@ -46,7 +46,7 @@ func (x *Exchange) describe(status int, j *judged, err error) fetch.Response {
 	r := fetch.Response{Length: declaredLength(status, j.fields), Err: err, Meta: store.Meta{
 		Key: x.key, Status: status, HandlerError: err != nil, Tags: rules.Tags(j.fields),
 		Freshness: j.Freshness, Began: x.began, Received: j.received, Position: x.Ticket.Position(),
-		Replay: detach.RecordVars(x.running, x.block.Plan.LaterVars, x.varsBefore, err),
+		Replay: detach.RecordVars(x.running, x.block.Plan, x.varsBefore, err),
 		Asset:  status == http.StatusOK && j.isAsset(rules.IsAsset(rules.MediaType(j.visible))),
 	}}
 	for _, replaced := range j.replaced {

@@ -164,6 +164,8 @@ func (w *warming) record(u *url.URL, status int, cacheStatus string, err error) 
 	defer w.draw()
 	w.done++
 	_, detail, _ := strings.Cut(cacheStatus, "detail=")
+	// A header that leaves before its body has arrived cannot say "stored" yet.
+	streamed := detail == "" && strings.Contains(cacheStatus, "; fwd=") && !strings.Contains(cacheStatus, "; collapsed")
 	switch reason := outcome.ReasonNamed(detail); {
 	case err != nil:
 		w.Failed++
@@ -173,7 +175,7 @@ func (w *warming) record(u *url.URL, status int, cacheStatus string, err error) 
 		w.note(u, problem{Reason: fmt.Sprint("status ", status), Meaning: cmp.Or(reason.Meaning(), http.StatusText(status)+"."), Remedy: reason.Remedy()})
 	case cacheStatus == "":
 		w.note(u, problem{Reason: "no cache", Meaning: "The response has no Cache-Status from Breakwater.", Remedy: "Add `cache` to the site."})
-	case strings.Contains(cacheStatus, "; stored"):
+	case strings.Contains(cacheStatus, "; stored"), streamed:
 		w.Stored++
 	case reason.Uncached() && !strings.Contains(cacheStatus, "; ttl="):
 		w.note(u, problem{Reason: detail, Meaning: reason.Meaning(), Remedy: reason.Remedy()})

@@ -27,11 +27,11 @@ func list(text string) (all []string) {
 var InertHeaders = list(`
 Browsers:     User-Agent Referer Accept-Language Accept-Charset Cache-Control Pragma Priority Upgrade-Insecure-Requests Dnt
 Browsers:     Sec-Fetch-Site Sec-Fetch-Mode Sec-Fetch-Dest Sec-Fetch-User Sec-Ch-Ua Sec-Ch-Ua-Mobile Sec-Ch-Ua-Platform Sec-*
-Browsers:     Purpose X-Purpose X-Moz Save-Data Device-Memory Downlink Ect Rtt Alt-Used Available-Dictionary Dictionary-Id
-Crawlers:     From Amp-Cache-Transform
-Connections:  Te Keep-Alive Proxy-Connection Http2-Settings Content-Length Early-Data Via Cdn-Loop Max-Forwards
-Addresses:    X-Forwarded-For X-Original-Forwarded-For X-Forwarded-Server X-Real-Ip X-Client-Ip X-Client-Port True-Client-Ip
-Request ids:  X-Request-Id Request-Id X-Correlation-Id Correlation-Id X-Trace-Id X-Request-Start X-Queue-Start
+Browsers:     Purpose X-Purpose X-Moz Save-Data Device-Memory Downlink Ect Rtt Alt-Used Available-Dictionary Dictionary-Id X-Edge-Shopping-Flag
+Crawlers:     From Amp-Cache-Transform X-Openai-Host-Hash
+Connections:  Te Keep-Alive Proxy-Connection Http2-Settings Content-Length Early-Data Via Cdn-Loop Max-Forwards Connect-Time Total-Route-Time
+Addresses:    X-Forwarded-For X-Original-Forwarded-For X-Forwarded-Server X-Real-Ip Client-Ip X-Client-Ip X-Client-Port True-Client-Ip
+Request ids:  X-Request-Id Request-Id X-Correlation-Id Correlation-Id X-Trace-Id X-Request-Start X-Queue-Start Rndr-Id
 Traces:       Traceparent Tracestate Baggage B3 X-B3-* X-Ot-Span-Context Uber-Trace-Id Sentry-Trace X-Datadog-* Newrelic
 Traces:       Elastic-Apm-Traceparent Request-Context X-Dynatrace
 Cloudflare:   Cf-Ray Cf-Connecting-Ip Cf-Connecting-Ipv6 Cf-Pseudo-Ipv4 Cf-Ipcountry Cf-Ipcity Cf-Ipcontinent Cf-Iplatitude
@@ -50,14 +50,14 @@ Other edges:  Fly-Client-Ip Fly-Request-Id Fly-Region Fly-Traceparent Fly-Traces
 // an account's id. None of them picks an upstream or an experiment's arm.
 var ThirdPartyCookies = list(`
 Google:       _ga _ga_* _gid _gat _gat_* _dc_gtm_* _gac_* _gcl_au _gcl_aw _gcl_dc _gcl_gb _gcl_gs _gcl_ag _gcl_gf _gcl_ha
-Google:       __utma __utmb __utmc __utmt __utmv __utmz __gads __gpi __gpi_optout __eoi __gsas FCNEC FPAU FPID FPLC FPGCLAW
+Google:       __utma __utmb __utmc __utmt __utmv __utmz __gads __gpi __gpi_optout __eoi __gsas FCNEC FPAU FPID FPLC FPGCLAW g_state
 Cloudflare:   __cf_bm cf_clearance _cfuvid __cfruid __cfwaitingroom __cfseq cf_chl_rc_i cf_chl_rc_ni cf_chl_rc_m
 Other edges:  aws-waf-token ak_bmsc bm_sv bm_sz bm_mi _abck datadome _pxvid _px3 _pxhd pxcts incap_ses_* visid_incap_*
 Meta:         _fbp _fbc
 Microsoft:    _clck _clsk _uetsid _uetvid _uetmsclkid
 Social:       _ttp _tt_enable_cookie ttcsid ttcsid_* _pin_unauth _epik _derived_epik _rdt_uuid _rdt_cid _scid _scid_r _sctr _ScCbts
 Social:       _twclid li_fat_id ln_or
-Advertising:  cto_bundle cto_bidid cto_dna_bundle _pubcid _sharedid __qca _cc_id panoramaId panoramaId_expiry _lr_env_src_ats
+Advertising:  cto_bundle cto_bidid cto_dna_bundle _pubcid _sharedid _sharedID __qca _cc_id panoramaId panoramaId_expiry _lr_env_src_ats
 Advertising:  _lr_retry_request __adroll_fpc __ar_v4
 Marketing:    __hstc __hssc __hssrc hubspotutk messagesUtk __kla_id _mkto_trk mailchimp_landing_site
 Analytics:    ajs_anonymous_id ajs_user_id ajs_group_id analytics_session_id analytics_session_id.last_access mp_*_mixpanel

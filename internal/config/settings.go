@@ -70,11 +70,8 @@ func (o *Options) Check() error {
 	return c.err
 }
 
-// Resolve checks the options, each and together, and returns their settings.
+// Resolve checks each option, and returns the settings.
 func (o *Options) Resolve() (*Settings, error) {
-	if err := o.CheckTogether(); err != nil {
-		return nil, err
-	}
 	var c checker
 	s := o.settings(&c)
 	s.Store.Redis.URL = c.secret("store redis", s.Store.Redis.URL)

@@ -9,6 +9,8 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
+
+	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
 // CachingFields are the response fields that decide whether and how a response is stored.
@@ -25,10 +27,31 @@ type deferredHeader struct {
 }
 
 func (w *walker) deferHeader(ops *headers.RespHeaderOps, b *branch) {
+	w.readLate = append(w.readLate, placeholdersIn(ops)...)
 	reach := w.reachOf(b)
 	// What is removed for some visitors is still there for others with the same key.
 	reach.uncertain = reach.uncertain || b.byVisitor
 	w.plan.deferred = append(w.plan.deferred, deferredHeader{reach, ops})
+}
+
+// setsLate notes which of the placeholders that earlier routes read after the
+// response a later handler sets, and reports whether there is any.
+func (w *walker) setsLate(sets func(name string) bool) (found bool) {
+	for _, name := range w.readLate {
+		if sets(name) {
+			w.plan.LatePlaceholders, found = append(w.plan.LatePlaceholders, name), true
+		}
+	}
+	return found
+}
+
+// isSharedProxyPlaceholder is false of the response fields that are one visitor's.
+func isSharedProxyPlaceholder(name string) bool {
+	field, isField := strings.CutPrefix(name, proxyPrefix+"header.")
+	if isField {
+		return field != "Set-Cookie" && !rules.IsSecretField(field)
+	}
+	return strings.HasPrefix(name, proxyPrefix)
 }
 
 // deferResponseRoutes finds the header handlers in an earlier handler's

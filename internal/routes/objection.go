@@ -30,6 +30,7 @@ func (w *walker) objection(handler caddyhttp.MiddlewareHandler) string {
 	name := caddy.GetModuleName(handler)
 	switch h := handler.(type) {
 	case *reverseproxy.Handler:
+		w.setsLate(isSharedProxyPlaceholder)
 		return w.proxyObjection(h)
 	case *headers.Handler:
 		return w.headerObjection(h)
@@ -37,11 +38,16 @@ func (w *walker) objection(handler caddyhttp.MiddlewareHandler) string {
 		for variable, value := range *h {
 			w.known["http.vars."+variable] |= vars | w.readsOf(value)
 			w.plan.LaterVars = append(w.plan.LaterVars, variable)
+			w.setsLate(func(name string) bool { return name == "http.vars."+variable })
 		}
 		return w.objectTo(h, visitorRequest)
 	case *maphandler.Handler:
 		for _, output := range h.Destinations {
 			w.known[output] |= vars | w.mapReads(h)
+		}
+		isRead := w.setsLate(func(name string) bool { return slices.Contains(h.Destinations, name) })
+		if isRead && slices.ContainsFunc(h.Destinations, func(output string) bool { return w.known[output]&(visitor|requestID) != 0 }) {
+			return visitorOutput
 		}
 		return ""
 	case *rewrite.Rewrite, *requestbody.RequestBody:

@@ -37,6 +37,9 @@ type Plan struct {
 
 	// LaterVars are the variables that later routes set.
 	LaterVars []string
+	// LatePlaceholders are set by later routes, and read by earlier ones once
+	// there is a response. A hit needs the values that its fetch had.
+	LatePlaceholders []string
 
 	SplitsHead     bool // later routes tell HEAD from GET
 	BodyIsRead     bool // an earlier handler needs the body uncompressed
@@ -73,6 +76,7 @@ type walker struct {
 	plan *Plan
 
 	known           map[string]access // placeholders that the config sets
+	readLate        []string          // placeholders that earlier routes read after the response
 	visitorCaptures bool
 	splitsHead      bool
 
@@ -101,7 +105,7 @@ func (p Place) Plan(options Options) *Plan {
 		w.plan.deferred = nil
 	}
 	w.readDownstream(p.rest())
-	for _, list := range []*[]string{&w.plan.KeyVars, &w.plan.KeyHeaders, &w.plan.KeyPlaceholders, &w.plan.KeyGroups, &w.plan.LaterVars} {
+	for _, list := range []*[]string{&w.plan.KeyVars, &w.plan.KeyHeaders, &w.plan.KeyPlaceholders, &w.plan.KeyGroups, &w.plan.LaterVars, &w.plan.LatePlaceholders} {
 		slices.Sort(*list)
 		*list = slices.Compact(*list)
 	}

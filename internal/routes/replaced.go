@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/intercept"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
@@ -39,6 +40,8 @@ type replacers struct {
 	proxies    []*reverseproxy.Handler
 	intercepts bool
 	fields     []string // those to record, including those that the proxies match on
+
+	overwritten, edited []string // the restricting fields that header and header_down can change
 }
 
 func (w *walker) noteReplacements(handler caddyhttp.MiddlewareHandler) {
@@ -46,7 +49,16 @@ func (w *walker) noteReplacements(handler caddyhttp.MiddlewareHandler) {
 	switch h := handler.(type) {
 	case *intercept.Intercept:
 		r.intercepts = true
+	case *headers.Handler:
+		if h.Response == nil || !h.Response.Deferred && h.Response.Require == nil {
+			return
+		}
+		r.overwritten = append(r.overwritten, restrictingFieldsIn(responseOps(h))...)
+		if r.overwritten == nil {
+			return
+		}
 	case *reverseproxy.Handler:
+		r.edited = append(r.edited, restrictingFieldsIn(responseOps(h.Headers))...)
 		if len(h.HandleResponse) == 0 {
 			return
 		}

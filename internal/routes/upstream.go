@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/intercept"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/logging"
 	maphandler "github.com/caddyserver/caddy/v2/modules/caddyhttp/map"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 )
@@ -104,6 +105,9 @@ func (w *walker) earlierHandler(handler caddyhttp.MiddlewareHandler, b *branch) 
 			w.plan.forwardAuths = append(w.plan.forwardAuths, w.reachOf(b))
 		}
 		w.deferResponseRoutes(h.HandleResponse, b, false)
+	case *logging.LogAppend:
+		// An upstream's placeholders stay out of a hit's log, since none was asked.
+		w.readLate = append(w.readLate, slices.DeleteFunc(Placeholders(h.Value), func(name string) bool { return strings.HasPrefix(name, proxyPrefix) })...)
 	case *intercept.Intercept:
 		w.plan.HeaderIsEdited = true
 		w.deferResponseRoutes(h.HandleResponse, b, true)

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"net/textproto"
+	"path"
 	"strconv"
 	"strings"
 )
@@ -90,4 +91,14 @@ func preferredLanguage(lines []string) (best string) {
 		}
 	}
 	return best
+}
+
+// IsNegotiatedImage reports whether a response has an image format that only some
+// clients can read, although its path did not ask for that format.
+func IsNegotiatedImage(mediaType, urlPath string) bool {
+	switch format, isImage := strings.CutPrefix(mediaType, "image/"); format {
+	case "avif", "webp", "jxl", "heic":
+		return isImage && !strings.EqualFold(path.Ext(urlPath), "."+format)
+	}
+	return false
 }

@@ -41,6 +41,9 @@ type Exchange struct {
 	Visible http.Header
 	// Replaced are the responses that handle_response or intercept replaced.
 	Replaced []Head
+	// Overwritten is what the origin said before a header directive replaced it.
+	// It can forbid sharing, but has no say in the lifetime.
+	Overwritten http.Header
 	// Configured returns the values that the Caddyfile, and not the origin, may
 	// have written in a field of Head. It may be nil.
 	Configured func(field string) []string
@@ -80,6 +83,9 @@ func (p *Policy) Judge(x Exchange) Verdict {
 		other := p.read(head, &x, forced)
 		v.restrict(&other)
 		v.shorten(&other.Freshness, mayDate)
+	}
+	if len(x.Overwritten) > 0 {
+		v.restrict(new(p.read(Head{x.Status, x.Overwritten}, &x, forced)))
 	}
 	v.Remaining = min(v.Remaining, p.longestLife(x.Status))
 	v.Reason = cmp.Or(v.Reason, x.rejectReason(&v, personal))

@@ -12,7 +12,7 @@ func IsCredentialField(name string) bool {
 	switch name {
 	case "Remote-User", "Remote-Email", "Remote-Name", "Remote-Groups", "X-Remote-User",
 		"X-Forwarded-User", "X-Forwarded-Email", "X-Forwarded-Groups", "X-Forwarded-Preferred-Username",
-		"X-Forwarded-Client-Cert", "X-Client-Cert", "X-Ssl-Client-Cert", "Client-Cert",
+		"Sec-User", "Sec-Userid", "Sec-Username", "Sec-Roles", "Sec-Email", "Sec-Org",
 		"Tailscale-User-Login", "X-Ms-Client-Principal", "X-Access-Key", "X-Functions-Key", "X-Rapidapi-Key", "Ocp-Apim-Subscription-Key":
 		return true
 	}
@@ -20,22 +20,28 @@ func IsCredentialField(name string) bool {
 		switch word {
 		case "Authorization", "Auth", "Authentication", "Authenticated", "Authentik", "Webauth", "Oidc", "Jwt",
 			"Token", "Apikey", "Apitoken", "Authtoken", "Accesstoken", "Secret", "Password", "Session", "Sessionid",
-			"Csrf", "Csrftoken", "Xsrf", "Nonce":
+			"Csrf", "Csrftoken", "Xsrf", "Nonce", "Cert", "Sid":
 			return true
 		}
 	}
 	return strings.HasSuffix(name, "Api-Key")
 }
 
-// isSecretField reports whether a response field hands one visitor a token or a
-// session. A token that names the next page of a list is the same for everyone.
-func isSecretField(name string) bool {
+// IsSecretField reports whether a response field hands one visitor a token, a
+// session or an id. A token that names the next page of a list is the same for everyone.
+func IsSecretField(name string) bool {
+	if owner, isID := strings.CutSuffix(name, "-Id"); isID {
+		switch owner[strings.LastIndexByte(owner, '-')+1:] {
+		case "User", "Guest", "Visitor", "Customer", "Member", "Anonymous", "Device", "Cart", "Basket":
+			return true
+		}
+	}
 	return IsCredentialField(name) && !strings.Contains(name, "Page") && !strings.Contains(name, "Continuation")
 }
 
 func secretFields(header http.Header) (names []string) {
 	for name := range header {
-		if isSecretField(name) {
+		if IsSecretField(name) {
 			names = append(names, name)
 		}
 	}
@@ -63,6 +69,9 @@ func HasNonce(policy string) bool { return strings.Contains(strings.ToLower(poli
 // at the top of the site or of its API, so that /category/health is a page.
 func IsHealthPath(path string) bool {
 	path = strings.ToLower(strings.Trim(path, "/"))
+	if first, _, _ := strings.Cut(path, "/"); first == "actuator" || first == "healthz" || first == "livez" || first == "readyz" {
+		return true
+	}
 	slash := strings.LastIndexByte(path, '/')
 	parent, last := path[:max(slash, 0)], path[slash+1:]
 	switch strings.TrimSuffix(strings.TrimSuffix(last, ".php"), ".json") {
@@ -72,15 +81,14 @@ func IsHealthPath(path string) bool {
 	case "health", "healthy", "ready", "live", "alive", "ping", "up", "status", "heartbeat", "metrics":
 		return isServicePrefix(parent)
 	}
-	first, _, _ := strings.Cut(path, "/")
-	return first == "actuator" || first == "healthz" || first == "livez" || first == "readyz"
+	return false
 }
 
 // isServicePrefix is true of "", "api/v2", "q/health" and the like.
 func isServicePrefix(prefix string) bool {
-	for segment := range strings.SplitSeq(prefix, "/") {
+	for segment := range strings.FieldsFuncSeq(prefix, func(r rune) bool { return r == '/' }) {
 		switch strings.TrimRight(segment, "0123456789.") {
-		case "", "api", "v", "-", "_", "q", "_ah", "health", "status", "internal", "system", "management":
+		case "api", "v", "-", "_", "q", "_ah", "health", "status", "internal", "system", "management":
 		default:
 			return false
 		}

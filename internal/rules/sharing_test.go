@@ -28,10 +28,10 @@ func TestAcceptCountsByWhatItPrefers(t *testing.T) {
 }
 
 func TestHealthPathsAreNotOrdinaryPages(t *testing.T) {
-	for _, path := range []string{"/healthz", "/HEALTH/", "/health.php", "/api/v1/ping", "/-/ready", "/q/health/live", "/shop/healthcheck"} {
+	for _, path := range []string{"/healthz", "/HEALTH/", "/health.php", "/api/v1/ping", "/-/ready", "/q/health/live", "/shop/healthcheck", "/actuator/health"} {
 		assert.True(t, IsHealthPath(path), path)
 	}
-	for _, path := range []string{"/", "/category/health", "/health/ten-tips", "/user/status", "/healthy-eating"} {
+	for _, path := range []string{"/", "/category/health", "/health/ten-tips", "/user/status", "/healthy-eating", "/2024/status"} {
 		assert.False(t, IsHealthPath(path), path)
 	}
 }

@@ -184,3 +184,20 @@ func TestCheckAdvisesOnlyCookiesThatMadeNoDifference(t *testing.T) {
 		assert.Equal(t, []string{"ignore_cookies theme"}, fixes(c, "cookies"))
 	})
 }
+
+func TestMemberWhoseAssetWasPrivateKeepsIt(t *testing.T) {
+	const png = "Content-Type: image/png"
+	c := rig.Proxy(t, "ttl 1m", rig.Reply(200, png, private), rig.Reply(200, png, public), rig.Reply(200, png, private))
+	c.Get("/avatar.png", "Cookie: session=1").Is(200, "v1")
+	c.Get("/avatar.png").Is(200, "v2", "stored")
+	c.Get("/avatar.png", "Cookie: session=1").Is(200, "v3")
+}
+
+func TestIdentityUnderAnInertPrefixIsACredential(t *testing.T) {
+	c := rig.Proxy(t, "ttl 1m")
+	for _, header := range []string{"CloudFront-Viewer-Cert-Subject: a", "Sec-Username: a"} {
+		c.Get("/", header).Is(200, "", "detail=credentials")
+	}
+	c.Origin.Script(rig.Reply(200, "X-Cart-Id: 7"))
+	c.Get("/").Is(200, "", "detail=personal")
+}

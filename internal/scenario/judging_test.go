@@ -44,6 +44,11 @@ func TestHeaderDirectivesShortenOrForbid(t *testing.T) {
 			{"ttl 1h", "header Cache-Control max-age=30" + proxy, rig.Reply(200), "30 max-age"},
 			{"", "header >Cache-Control max-age=30" + proxy, rig.Reply(200, aMinute), "30 max-age"},
 			{"", "header >" + year + proxy, rig.Reply(200, private), "not stored"},
+			{"", "handle { header { " + year + "; -Server }" + proxy + " }", rig.Reply(200, private), "not stored"},
+			{"ttl 1h", "handle { header -Cache-*" + proxy + " }", rig.Reply(200, "Cache-Control: no-store"), "not stored"},
+			{"ttl 1h", "handle { header >Vary Origin" + proxy + " }", rig.Reply(200, "Vary: *"), "not stored"},
+			{"", "handle { header >" + year + proxy + " }", rig.Reply(200, "Cache-Control: max-age=0"), "31536000 max-age"},
+			{"", "handle { header >" + year + proxy + " { header_down -Cache-Control } }", rig.Reply(200, private), "31536000 max-age"},
 			{"ttl 1h", "header { Cache-Control no-store; -Server }" + proxy, rig.Reply(200), "not stored"},
 			{"ttl 1h", "header Cache-Control no-cache" + proxy, rig.Reply(200, aMinute), "not stored"},
 			{"ttl 1h", "header ?Cache-Control no-store" + proxy, rig.Reply(200), "not stored"},
@@ -150,4 +155,40 @@ func TestOnlyACDNInFrontSeesTagsAndSurrogateControl(t *testing.T) {
 		}
 		assert.Equal(t, 3, c.Origin.Count())
 	})
+}
+
+func TestDeferredHeaderReadsWhatLaterRoutesSet(t *testing.T) {
+	inEachStore(t, func(t *testing.T, s storeUnderTest) {
+		c := s.start(t, `cache { ttl 1m }; vars who {header.Referer}
+			header { X-Policy {vars.policy}; X-Upstream {rp.upstream.host}; X-Who {vars.who}; X-Zone {zone}; defer }
+			handle /mapped { map {remote_host} {zone} { default far }; reverse_proxy ORIGIN }
+			handle /other { vars who nobody; respond ok }
+			handle { vars policy strict; reverse_proxy ORIGIN }`)
+		for _, who := range []string{"first", "second"} {
+			c.Get("/", "Referer: "+who).Is(200, "v1").Has("X-Policy: strict", "X-Upstream: 127.0.0.1", "X-Who: "+who)
+		}
+		c.Get("/mapped").Is(200, "v1", "detail=guarded").Has("X-Zone: far")
+	})
+}
+
+func TestImageInANewFormatGoesOnlyToClientsThatAskedAlike(t *testing.T) {
+	const newer, older = "Accept: image/avif,image/webp,image/*", "Accept: image/png,image/*"
+	c := rig.Proxy(t, "ttl 1m", rig.Reply(200, "Content-Type: image/avif"))
+	c.Get("/a.png", newer).Is(200, "v1")
+	c.Get("/a.png", older).Is(200, "v2")
+	c.Get("/a.png", newer).Is(200, "v1", "hit")
+	c.Get("/a.avif", newer).Is(200, "v1")
+	c.Get("/a.avif", older).Is(200, "v1", "hit")
+}
+
+func TestWaitersLearnWhenToRetry(t *testing.T) {
+	gate := rig.NewGate()
+	c := rig.Proxy(t, "ttl 1m", gate.Then(rig.Reply(503, "Retry-After: 60")))
+	crowd := c.Crowd(6, "/")
+	c.AwaitWaiters(6)
+	gate.Open()
+	for _, r := range crowd.Wait() {
+		r.Is(503, "").Has("Retry-After: 60")
+	}
+	assert.Equal(t, 2, c.Origin.Count())
 }

@@ -95,3 +95,10 @@ func TestLogAppendAfterTheCacheReachesTheLog(t *testing.T) {
 		assert.Equal(t, 2, strings.Count(c.Log(), `"area":"blog"`))
 	})
 }
+
+func TestInnerCacheMayInheritWhatItsOptionsNeed(t *testing.T) {
+	const inner = "handle /inner { cache { hot_ttl 1h; max_object_size 200MB }; respond ok }"
+	c := rig.Start(t, "cache { ttl 1m; max_size 1GB }; "+inner)
+	c.Get("/inner").Is(200, "ok", "stored")
+	assert.ErrorContains(t, c.Reload(":PORT2 { cache { ttl 1m; max_size 1GB } }; :PORT { "+inner+" }"), "raise max_size")
+}
