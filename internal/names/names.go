@@ -4,24 +4,26 @@ package names
 
 import (
 	"math"
+	"math/bits"
+	"slices"
 	"strings"
 )
 
 // Set is a list of name patterns. The zero Set matches nothing.
 type Set struct {
-	exact    map[string]struct{}
+	exact    [][]string // by bucket; its length is a power of two
 	patterns [][]string // each split at its stars
 	initials uint64     // a bit for each first byte that a match can have, modulo 64
 }
 
 // NewSet compiles patterns.
 func NewSet(patterns ...string) Set {
-	s := Set{exact: map[string]struct{}{}}
+	s := Set{exact: make([][]string, 1<<bits.Len(uint(2*len(patterns))))}
 	for _, p := range patterns {
 		if strings.Contains(p, "*") {
 			s.patterns = append(s.patterns, strings.Split(p, "*"))
 		} else {
-			s.exact[p] = struct{}{}
+			s.exact[s.bucket(p)] = append(s.exact[s.bucket(p)], p)
 		}
 		s.initials |= initial(p)
 		if strings.HasPrefix(p, "*") {
@@ -36,11 +38,17 @@ func (s Set) Empty() bool { return s.initials == 0 }
 
 // Lists reports whether name is in the set as it is, and not only by a star.
 func (s Set) Lists(name string) bool {
-	if s.initials&initial(name) == 0 {
-		return false
+	return s.initials&initial(name) != 0 && slices.Contains(s.exact[s.bucket(name)], name)
+}
+
+// bucket hashes only three bytes and the length. Every header of every request is
+// looked up, and hashing the whole name is a good part of a hit.
+func (s Set) bucket(name string) int {
+	n := len(name)
+	if n == 0 {
+		return 0
 	}
-	_, listed := s.exact[name]
-	return listed
+	return (n*67 + int(name[0])*29 + int(name[n/2])*7 + int(name[n-1])) & (len(s.exact) - 1)
 }
 
 // Has reports whether any pattern matches the whole of name.
