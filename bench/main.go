@@ -51,6 +51,7 @@ func main() {
 	runPaths()
 	runDrills()
 	runOverload()
+	runBounds()
 	runScale()
 }
 
