@@ -160,16 +160,21 @@ func (w *walker) sortOutMaps() {
 
 func (w *walker) earlierVars(values caddyhttp.VarsMiddleware, b *branch) {
 	for name, value := range values {
-		placeholder := "http.vars." + name
+		placeholder, reads := "http.vars."+name, w.readsOf(value)
+		// A shared fetch cleans its URL, but not a copy of the query in a variable.
+		copiesQuery := reads&ignored != 0
 		switch {
 		case name == "http.auth.user.id":
 			w.plan.authenticates = true
 		case isLogVar(name):
-		case name == "root" || name == "fs" || b.byVisitor || slices.Contains(w.plan.KeyVars, name):
+		case name == "root" || name == "fs" || b.byVisitor || slices.Contains(w.plan.KeyVars, name),
+			copiesQuery && reads&(visitor|requestID|clock) == 0:
 			w.plan.KeyVars = append(w.plan.KeyVars, name)
-			w.known[placeholder] = vars | (w.known[placeholder]|w.readsOf(value))&uuid
+			w.known[placeholder] = vars | (w.known[placeholder]|reads)&uuid
+		case copiesQuery && !w.IgnoredQuery.Empty():
+			w.known[placeholder] |= vars | reads | visitor // in the key, it would end all hits
 		default:
-			w.known[placeholder] |= vars | w.readsOf(value)
+			w.known[placeholder] |= vars | reads
 		}
 	}
 }
@@ -180,7 +185,7 @@ func (w *walker) earlierHeaders(h *headers.Handler, b *branch) {
 		w.replacesHost = w.replacesHost || strings.EqualFold(name, "Host")
 		reads := w.readsOf(value)
 		onlyForwards := isForwardingField(name) && reads&(visitor|requestID) != 0
-		if !onlyForwards && (b.byVisitor || reads&visitor != 0) {
+		if !onlyForwards && (b.byVisitor || reads&(visitor|ignored) != 0) {
 			w.plan.KeyHeaders = append(w.plan.KeyHeaders, name)
 		}
 	}
@@ -195,7 +200,7 @@ func (w *walker) earlierHeaders(h *headers.Handler, b *branch) {
 		return
 	}
 	for name, value := range fieldOperations(h.Response.HeaderOps) {
-		if !strings.Contains(name, "*") && (b.byVisitor || w.readsOf(value)&visitor != 0) {
+		if !strings.Contains(name, "*") && (b.byVisitor || w.readsOf(value)&(visitor|ignored) != 0) {
 			w.responseFields = append(w.responseFields, name)
 		}
 	}

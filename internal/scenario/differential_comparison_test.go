@@ -11,7 +11,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/rig"
 )
 
-// This file has every difference that the cache is allowed to make.
+// This file has every difference that a visitor may see.
 
 // visitOutcome is what one visit got, and what it made the origin hear.
 type visitOutcome struct {
@@ -28,9 +28,19 @@ func fromStore(r *rig.Response) bool {
 	return strings.Contains(status, "; ttl=") || strings.Contains(status, "; collapsed")
 }
 
-// fromCache also counts a response to the visit's own shared fetch.
+// fromCache also counts a response to the visit's own shared fetch, but not one
+// that was forwarded and led to a fill. A forwarded response always has a detail,
+// which tells the two apart where Caddy answers without the origin.
 func (o visitOutcome) fromCache() bool {
-	return fromStore(o.Response) || slices.ContainsFunc(o.asked, question.isShared)
+	status, _, _ := strings.Cut(o.CacheStatus(), ", ") // the innermost cache comes first
+	switch {
+	case fromStore(o.Response):
+		return true
+	case strings.Contains(status, "detail=as-sent"), strings.Contains(status, "fwd=bypass"):
+		return false
+	default:
+		return slices.ContainsFunc(o.asked, question.isShared) || status != "" && !strings.Contains(status, "detail=")
+	}
 }
 
 // hasOnlyCookies reports whether a visit's only credentials are cookies.
@@ -56,8 +66,39 @@ func (v visit) whole() visit {
 	return v
 }
 
+// keyed is a visit with the query that the options leave.
+func (v visit) keyed(options string) visit {
+	v.query = keyedQuery(v.query, options)
+	return v
+}
+
+func keyedQuery(query, options string) string {
+	pairs := strings.Split(query, "&")
+	if strings.Contains(options, "ignore_query") {
+		pairs = slices.DeleteFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, "utm_") })
+	}
+	if strings.Contains(options, "sort_query") {
+		slices.Sort(pairs)
+	}
+	return strings.Join(pairs, "&")
+}
+
 // excuse returns the name of the rule that allows what a visitor got, or "".
-func excuse(v visit, got visitOutcome, without oracle) string {
+func excuse(v visit, got visitOutcome, without oracle, options string) string {
+	if rule := excuseForQuery(v, got, without); rule != "" {
+		return rule
+	}
+	// The options say that these parameters do not matter. So a page that repeats its
+	// query may lack them, though it must never have another visitor's.
+	isRedirect := got.Header["Location"] != nil
+	if got.fromCache() && !isRedirect && excuseForQuery(v.keyed(options), got, without) != "" {
+		return "page for the keyed query"
+	}
+	return ""
+}
+
+// excuseForQuery is excuse for a visit whose query is taken as it is.
+func excuseForQuery(v visit, got visitOutcome, without oracle) string {
 	matches := func(v visit) bool {
 		if v.coding == "" && got.fromCache() && isArchive(without(v.whole()).Response) {
 			// The cache leaves an archive as it came. Caddy alone unzips it for a client that names no coding.
@@ -147,6 +188,9 @@ func sameHeader(v visit, got visitOutcome, want *rig.Response, ignored ...string
 	if fromStore(got.Response) && got.Header["X-Auth-Token"] == nil {
 		ignored = append(ignored, "X-Auth-Token") // a token is only for the visit that fetched it
 	}
+	if got.fromCache() && slices.Contains(got.Header["Vary"], "Accept-Encoding") {
+		ignored = append(ignored, "Accept-Ranges") // Caddy's encode removes it from what it compresses
+	}
 	comparable := func(header http.Header) http.Header {
 		header = header.Clone()
 		if got.fromCache() {
@@ -170,74 +214,4 @@ func storedAgainstItsWord(r *rig.Response) bool {
 	said := strings.Join(r.Header["Cache-Control"], ",")
 	return strings.Contains(r.CacheStatus(), "; stored") && r.Header["Cdn-Cache-Control"] == nil &&
 		(strings.Contains(said, "no-store") || strings.Contains(said, "private"))
-}
-
-// isShared reports whether the cache asked in its own name.
-func (q question) isShared() bool { return q.header["Surrogate-Capability"] != nil }
-
-func (q question) String() string {
-	return fmt.Sprint(q.method, " ", q.host, q.uri, " ", q.header, " ", q.body)
-}
-
-// shared is a question as a shared fetch may put it: an anonymous GET for the whole
-// response, in the cache's coding, with the query that the options leave.
-func (q question) shared(options string) question {
-	path, query, _ := strings.Cut(q.uri, "?")
-	pairs := strings.Split(query, "&")
-	if strings.Contains(options, "ignore_query") {
-		pairs = slices.DeleteFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, "utm_") })
-	}
-	if strings.Contains(options, "sort_query") {
-		slices.Sort(pairs)
-	}
-	q.method, q.uri, q.header = http.MethodGet, strings.TrimSuffix(path+"?"+strings.Join(pairs, "&"), "?"), q.header.Clone()
-	for _, name := range []string{"Cookie", "Range", "If-Range", "If-None-Match", "If-Modified-Since", "Accept-Encoding"} {
-		q.header.Del(name)
-	}
-	return q
-}
-
-// unmarked is a shared fetch's question without what the cache adds to it: its
-// name, its coding, and the validators of a stale page.
-func (q question) unmarked() question {
-	q.header = q.header.Clone()
-	for _, name := range []string{"Surrogate-Capability", "Accept-Encoding", "If-None-Match", "If-Modified-Since"} {
-		q.header.Del(name)
-	}
-	return q
-}
-
-// wrongQuestion says what is wrong with a visit's requests to the origin, or returns "".
-// known means that the cache has fetched the page for itself before.
-func wrongQuestion(v visit, got visitOutcome, without oracle, options string, known bool) string {
-	var asSent []question
-	for _, q := range got.asked {
-		isIn := func(o visitOutcome) bool {
-			return slices.ContainsFunc(o.asked, func(want question) bool { return want.shared(options).String() == q.unmarked().String() })
-		}
-		switch {
-		case !q.isShared():
-			asSent = append(asSent, q)
-		case !v.isRead() || v.password != "":
-			return "a write or a password led to a shared fetch"
-		case v.method == "HEAD" && !fromStore(got.Response):
-			return "a HEAD that missed led to a GET"
-		case !isIn(without(v)) && !isIn(without(v.anonymous().whole())):
-			return "a shared fetch asked for something else"
-		}
-	}
-	want := without(v).asked
-	switch {
-	case fmt.Sprint(asSent) == fmt.Sprint(want):
-		return ""
-	case len(asSent) > len(want) || fmt.Sprint(asSent) != fmt.Sprint(want[:len(asSent)]):
-		return "the request did not reach the origin as it was sent"
-	case fromStore(got.Response): // only a forward_auth before the cache has to be asked
-		return ""
-	case !got.fromCache() || v.hasOnlyCookies():
-		return "the origin was not asked"
-	case v.condition != "" && !known:
-		return "a range or a condition was dropped before the page was known to be shareable"
-	}
-	return ""
 }

@@ -23,11 +23,13 @@ type generator struct {
 	labels int
 	// overrules lets the site's directives replace the origin's Cache-Control.
 	overrules bool
+	// relays makes the site set a variable early, and read it in many places.
+	relays bool
 }
 
 func newGenerator(seed int) *generator {
 	g := &generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0))}
-	g.overrules = g.oneIn(4)
+	g.overrules, g.relays = g.oneIn(4), g.oneIn(5)
 	return g
 }
 
@@ -44,12 +46,15 @@ func (g *generator) rarely(n int, choices ...string) string {
 }
 
 // generatedSite is a Caddyfile's site, and the options of each `cache` in it.
-type generatedSite struct{ directives, options string }
+type generatedSite struct {
+	directives, options string
+	unsafe              string // one more option, which the comparison makes no allowance for
+}
 
 // caddyfile serves the site with its cache on one port, and without on the other.
-func (s generatedSite) caddyfile(moreOptions string) string {
+func (s generatedSite) caddyfile() string {
 	cache := "cache"
-	if options := s.options + moreOptions; options != "" {
+	if options := s.options + s.unsafe; options != "" {
 		cache += " { " + options + " }"
 	}
 	// An idle push stands in its place, or the adapter would join the routes around it.
@@ -59,7 +64,11 @@ func (s generatedSite) caddyfile(moreOptions string) string {
 
 func (g *generator) site() generatedSite {
 	errorPage := g.rarely(8, "handle_errors { header X-Mark L; respond L {err.status_code} }; ")
-	return generatedSite{g.label("root DIR/outer; " + errorPage + g.block(0)), g.options()}
+	variable := ""
+	if g.relays {
+		variable = "vars " + g.pick("*", g.matcher()) + " tier " + g.pick("{query}", "{uri}", "{header.User-Agent}", "{remote_host}", "L") + "; "
+	}
+	return generatedSite{directives: g.label("root DIR/outer; " + errorPage + variable + g.block(0)), options: g.options()}
 }
 
 func (g *generator) options() string {
@@ -135,6 +144,9 @@ func (g *generator) matcher() string {
 }
 
 func (g *generator) value() string {
+	if g.relays && !g.oneIn(4) {
+		return "{vars.tier}"
+	}
 	return g.pick("L", "L", "L", "L", "{path}", "{query.q}", "{query}", "{remote_host}", "{header.X-Team}", "{vars.tier}", "{zone}", "{re.id.1}", "{re.ua.1}")
 }
 
@@ -220,12 +232,12 @@ func (g *generator) visits() (groups [][]visit) {
 }
 
 func (g *generator) vary(v visit) visit {
-	switch g.IntN(12) {
+	switch g.IntN(13) {
 	case 0:
 		v.from = 1 - v.from
 	case 1:
 		v.method = g.pick("HEAD", "HEAD", "HEAD", "GET", "POST", "OPTIONS", "DELETE")
-	case 2:
+	case 2, 9:
 		v.query = g.pick("", "q=1", "q=2", "utm_source=x", "utm_source=y", "q=1&utm_source=x", "q=1&p=2", "p=2&q=1")
 	case 3, 4, 5:
 		v.cookie = "Cookie: " + g.pick("_ga=1", "session=1", "session=2", "theme=dark", "_ga=2; session=1", "_gateway_session=1")

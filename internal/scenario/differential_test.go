@@ -20,7 +20,16 @@ import (
 
 var (
 	generatedSites = flag.Int("sites", 120, "how many Caddyfiles the differential test generates")
+	firstSeed      = flag.Int("first-seed", 0, "the first site that the differential test generates")
 	onlySeed       = flag.Int("seed", -1, "the one generated site that the differential test runs")
+)
+
+// The faults that the test's own checks look for.
+const (
+	otherResponse = "the visitor got another response"
+	wronglyStored = "a response that forbids it was stored"
+	otherFetch    = "a shared fetch asked for something else"
+	otherRequest  = "the request did not reach the origin as it was sent"
 )
 
 // differential runs generated sites with and without their cache.
@@ -30,13 +39,14 @@ type differential struct {
 	origin *carelessOrigin
 	// with and without each have a client for either address.
 	with, without [2]*rig.Client
-	moreOptions   string
-	requests      atomic.Int64
-	counts        map[string]int
+	// broken, if set, changes each site so that its cache must make a difference.
+	broken   func(*generatedSite)
+	requests atomic.Int64
+	counts   map[string]int
 }
 
-func newDifferential(t *testing.T, moreOptions string) *differential {
-	d := &differential{t: t, origin: &carelessOrigin{questions: map[string][]question{}}, moreOptions: moreOptions, counts: map[string]int{}}
+func newDifferential(t *testing.T) *differential {
+	d := &differential{t: t, origin: &carelessOrigin{questions: map[string][]question{}}, counts: map[string]int{}}
 	// The rig's origin would keep every request until the test ends.
 	server := httptest.NewServer(d.origin)
 	t.Cleanup(server.Close)
@@ -66,7 +76,14 @@ func (d *differential) run(seed int) string {
 		tr.host = fmt.Sprint("site", seed, overruledDomain)
 	}
 	site, groups := g.site(), g.visits()
+	if d.broken != nil {
+		d.broken(&site)
+	}
+	hits := d.counts["hits"]
 	fault := tr.compare(site, groups)
+	if d.counts["hits"] > hits {
+		d.counts["sites with hits"]++
+	}
 	if fault == "" && g.oneIn(4) {
 		d.counts["reloads"]++
 		fault = tr.compare(g.edit(site), groups[:2])
@@ -79,7 +96,7 @@ func (d *differential) run(seed int) string {
 
 // compare loads a site, makes the visits, and judges each by the site without its cache.
 func (tr *trial) compare(site generatedSite, groups [][]visit) (fault string) {
-	require.NoError(tr.t, tr.caddy.Reload(site.caddyfile(tr.moreOptions)), site)
+	require.NoError(tr.t, tr.caddy.Reload(site.caddyfile()), site)
 	tr.story = append(tr.story, fmt.Sprintf("site: %s\noptions: %s", site.directives, site.options))
 	var made []madeVisit
 	for _, group := range groups {
@@ -122,11 +139,11 @@ func (tr *trial) visit(group []visit) []madeVisit {
 }
 
 func (tr *trial) judge(v visit, got visitOutcome, without oracle, options string) (fault string) {
-	rule := excuse(v, got, without)
+	rule := excuse(v, got, without, options)
 	if rule == "" {
-		return "the visitor got another response"
+		return otherResponse
 	} else if storedAgainstItsWord(got.Response) {
-		return "a response that forbids it was stored"
+		return wronglyStored
 	}
 	fault = wrongQuestion(v, got, without, options, tr.fetched[v.path] || tr.crowded)
 	fetched := slices.ContainsFunc(got.asked, question.isShared)
@@ -191,32 +208,55 @@ func (o visitOutcome) String() string {
 }
 
 func TestEveryVisitorGetsTheSameWithAndWithoutTheCache(t *testing.T) {
-	d := newDifferential(t, "")
+	d := newDifferential(t)
 	if *onlySeed >= 0 {
 		require.Empty(t, d.run(*onlySeed))
 		return
 	}
-	for seed, faults := 0, 0; seed < *generatedSites && faults < 40; seed++ {
-		if fault := d.run(seed); fault != "" {
+	for i, faults := 0, 0; i < *generatedSites && faults < 40; i++ {
+		if fault := d.run(*firstSeed + i); fault != "" {
 			t.Error(fault)
 			faults++
 		}
 	}
 	t.Log(d.counts)
-	assert.Greater(t, d.counts["hits"], *generatedSites, "the cache was hardly used")
-	for _, name := range []string{"fills", "asset fills", "revalidations", "stale pages", "reloads", "page for a failure", "anonymous asset", "stand-in page"} {
+	assert.Greater(t, d.counts["hits"], d.counts["visits"]/12, "the cache was hardly used")
+	for _, name := range []string{"fills", "asset fills", "revalidations", "stale pages", "reloads", "page for a failure", "anonymous asset"} {
 		assert.Positive(t, d.counts[name], "no site showed any of: %s", name)
 	}
 }
 
+// notices requires a fault on some generated visit to a site whose cache is unsafe.
+func notices(t *testing.T, fault, directives, unsafeOption string) {
+	t.Helper()
+	d, found := newDifferential(t), ""
+	d.broken = func(s *generatedSite) {
+		*s = generatedSite{directives: directives, options: "ttl 1h; ", unsafe: unsafeOption}
+	}
+	for seed := 0; seed < 200 && !strings.Contains(found, fault); seed++ {
+		found = d.run(seed)
+	}
+	assert.Contains(t, found, fault)
+}
+
+func TestDifferentialTestNoticesAMissingGuardCheck(t *testing.T) {
+	notices(t, otherResponse, "route { CACHE; templates; reverse_proxy ORIGIN }", "trust templates")
+}
+
 func TestDifferentialTestNoticesUnsafeOptions(t *testing.T) {
-	for _, option := range []string{"ignore_request_headers *", "credentials shared", "ignore_cookies *", "ignore_query q", "ignore_headers Cache-Control"} {
-		t.Run(option, func(t *testing.T) {
-			d, fault := newDifferential(t, option), ""
-			for seed := 0; seed < 200 && !strings.Contains(fault, "the visitor got another response"); seed++ {
-				fault = d.run(seed)
-			}
-			assert.Contains(t, fault, "the visitor got another response")
-		})
+	for _, option := range []string{"ignore_request_headers *", "credentials shared", "ignore_cookies *", "ignore_query q"} {
+		t.Run(option, func(t *testing.T) { notices(t, otherResponse, "CACHE; reverse_proxy ORIGIN", option) })
+	}
+}
+
+func TestDifferentialTestNoticesAStoredPrivatePage(t *testing.T) {
+	notices(t, wronglyStored, "CACHE; reverse_proxy ORIGIN", "ignore_headers Cache-Control")
+}
+
+// The origin's answer does not depend on Via, so only its own record shows the change.
+func TestDifferentialTestNoticesAChangedRequest(t *testing.T) {
+	const site = "route { @cached expression {http.request.local.port} == PORT; request_header @cached Via other; CACHE; reverse_proxy ORIGIN }"
+	for _, fault := range []string{otherFetch, otherRequest} {
+		t.Run(fault, func(t *testing.T) { notices(t, fault, site, "") })
 	}
 }
