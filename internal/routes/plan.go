@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	maphandler "github.com/caddyserver/caddy/v2/modules/caddyhttp/map"
 
 	"github.com/breakwater-cache/breakwater/internal/names"
@@ -50,6 +51,7 @@ type Plan struct {
 	deferred       []deferredHeader
 	directives     []directive
 	replacers      replacers
+	intercepted    []*caddyhttp.ResponseMatcher
 	script         script
 	unplaced       bool
 	fastCGI        bool

@@ -106,6 +106,7 @@ func (w *walker) earlierHandler(handler caddyhttp.MiddlewareHandler, b *branch) 
 		w.deferResponseRoutes(h.HandleResponse, b, false)
 	case *intercept.Intercept:
 		w.plan.HeaderIsEdited = true
+		w.noteEarlierIntercept(h.HandleResponse)
 		w.deferResponseRoutes(h.HandleResponse, b, true)
 	default:
 		switch name := caddy.GetModuleName(handler); {

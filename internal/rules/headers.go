@@ -74,8 +74,8 @@ func VaryFields(header http.Header) (fields string, wildcard bool) {
 		if name == "*" {
 			return "", true
 		}
-		if name = http.CanonicalHeaderKey(name); name != "Accept-Encoding" {
-			list = append(list, name)
+		if field := http.CanonicalHeaderKey(name); field != "Accept-Encoding" {
+			list = append(list, field)
 		}
 	}
 	slices.Sort(list)

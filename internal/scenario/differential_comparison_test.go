@@ -134,6 +134,17 @@ func excuseForQuery(v visit, got visitOutcome, without oracle) string {
 	return ""
 }
 
+// brokenByCaddy reports whether the site without its cache garbles a sound response,
+// and so cannot say what is right. Caddy's intercept leaves the length and the
+// coding of a replaced body on the new one.
+func brokenByCaddy(v visit, got visitOutcome, without oracle) bool {
+	if v.coding == "" && isArchive(got.Response) {
+		v.coding = "Accept-Encoding: identity" // so that Caddy does not unzip it
+	}
+	r := without(v.healthy().whole())
+	return r.Status != 0 && r.Err != nil || v.method != "HEAD" && strings.HasPrefix(r.Plain(), "undecodable")
+}
+
 // answersCondition allows the cache to answer a range or a condition from the
 // whole response, whether or not the origin would have, or to send the whole.
 func answersCondition(v visit, got visitOutcome, without oracle) bool {

@@ -80,7 +80,7 @@ func (g *generator) options() string {
 
 // edit changes a site as an operator might before a reload, or leaves it as it is.
 func (g *generator) edit(s generatedSite) generatedSite {
-	switch labels := regexp.MustCompile(`\blabel\d+\b`).FindAllString(s.directives, -1); g.IntN(5) {
+	switch labels := regexp.MustCompile(`\blabel\d+\b`).FindAllString(s.directives, -1); g.IntN(8) {
 	case 0:
 		s.options = g.options()
 	case 1:
@@ -91,6 +91,9 @@ func (g *generator) edit(s generatedSite) generatedSite {
 		if len(labels) > 0 {
 			s.directives = regexp.MustCompile(g.pick(labels...)+`\b`).ReplaceAllString(s.directives, g.label("L"))
 		}
+	case 4, 5, 6:
+		line := g.label(g.pick("header_up X-Tenant-Id L; ", "header_down +X-Mark L; "))
+		s.directives = strings.ReplaceAll(s.directives, "reverse_proxy * ORIGIN { ", "reverse_proxy * ORIGIN { "+line)
 	}
 	return s
 }
@@ -173,12 +176,14 @@ func (g *generator) responder(matcher string) string {
 // responseHandler is the inside of a reverse_proxy or an intercept, whose
 // placeholders have this prefix.
 func (g *generator) responseHandler(prefix string) string {
+	proxy := "reverse_proxy ORIGIN }"
 	if prefix == "intercept" {
-		prefix = "resp"
+		// Caddy's intercept keeps the replaced header, whose length would break the new body.
+		prefix, proxy = "resp", "header -Content-Length; "+proxy
 	}
 	accel := "@accel header X-Accel-Redirect *; handle_response @accel { rewrite * {" + prefix + ".header.X-Accel-Redirect}; "
 	return g.pick(
-		accel+"reverse_proxy ORIGIN }", accel+"reverse_proxy ORIGIN }", accel+"root DIR/outer; file_server }",
+		accel+proxy, accel+proxy, accel+"root DIR/outer; file_server }",
 		"@failed status 5xx; handle_response @failed { respond L 200 }", "@failed status 5xx; handle_response @failed { rewrite * /a/1; file_server }",
 		"@absent status 404; handle_response @absent { respond L 404 }", "@refused status 403 500; replace_status @refused 200",
 	)

@@ -74,8 +74,6 @@ func wrongQuestion(v visit, got visitOutcome, without oracle, options string, kn
 		return otherRequest
 	case fromStore(got.Response): // only a forward_auth or an intercept before the cache has to ask
 		return ""
-	case got.Status == 0 && !v.hasOnlyCookies() && v.password == "" && v.isRead() && known:
-		return "" // it waited for a fetch that broke off, and no Cache-Status arrived to say so
 	case !got.fromCache() || v.hasOnlyCookies():
 		return "the origin was not asked"
 	case v.condition != "" && !known:

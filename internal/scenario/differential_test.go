@@ -107,7 +107,9 @@ func (tr *trial) compare(site generatedSite, groups [][]visit) (fault string) {
 	for _, m := range made {
 		v, got := m.visit, visitOutcome{m.response, tr.origin.take(m.id)}
 		tr.story = append(tr.story, fmt.Sprintf("%s %s from %d %q %s: %d %s", v.method, v.uri(), v.from, v.lines(), v.failure, got.Status, got.CacheStatus()))
-		if fault := tr.judge(v, got, without, site.options); fault != "" {
+		if strings.Contains(site.directives, "intercept") && brokenByCaddy(v, got, without) {
+			tr.counts["not judged"]++
+		} else if fault := tr.judge(v, got, without, site.options); fault != "" {
 			return fmt.Sprintf("%s, in the last visit\nwith cache: %s\nwithout:    %s", fault, got, without(v))
 		}
 	}
