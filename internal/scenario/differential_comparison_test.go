@@ -141,8 +141,11 @@ func brokenByCaddy(v visit, got visitOutcome, without oracle) bool {
 	if v.coding == "" && isArchive(got.Response) {
 		v.coding = "Accept-Encoding: identity" // so that Caddy does not unzip it
 	}
-	r := without(v.healthy().whole())
-	return r.Status != 0 && r.Err != nil || v.method != "HEAD" && strings.HasPrefix(r.Plain(), "undecodable")
+	garbles := func(v visit) bool {
+		r := without(v.whole())
+		return r.Status != 0 && r.Err != nil || v.method != "HEAD" && strings.HasPrefix(r.Plain(), "undecodable")
+	}
+	return garbles(v.healthy()) || v.failure != "cut" && garbles(v)
 }
 
 // answersCondition allows the cache to answer a range or a condition from the

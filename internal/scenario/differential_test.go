@@ -39,6 +39,8 @@ type differential struct {
 	origin *carelessOrigin
 	// with and without each have a client for either address.
 	with, without [2]*rig.Client
+	// sought, if set, is the only fault that counts. Others would end a site early.
+	sought string
 	// broken, if set, changes each site so that its cache must make a difference.
 	broken   func(*generatedSite)
 	requests atomic.Int64
@@ -109,7 +111,7 @@ func (tr *trial) compare(site generatedSite, groups [][]visit) (fault string) {
 		tr.story = append(tr.story, fmt.Sprintf("%s %s from %d %q %s: %d %s", v.method, v.uri(), v.from, v.lines(), v.failure, got.Status, got.CacheStatus()))
 		if strings.Contains(site.directives, "intercept") && brokenByCaddy(v, got, without) {
 			tr.counts["not judged"]++
-		} else if fault := tr.judge(v, got, without, site.options); fault != "" {
+		} else if fault := tr.judge(v, got, without, site.options); fault != "" && (tr.sought == "" || fault == tr.sought) {
 			return fmt.Sprintf("%s, in the last visit\nwith cache: %s\nwithout:    %s", fault, got, without(v))
 		}
 	}
@@ -232,13 +234,14 @@ func TestEveryVisitorGetsTheSameWithAndWithoutTheCache(t *testing.T) {
 func notices(t *testing.T, fault, directives, unsafeOption string) {
 	t.Helper()
 	d, found := newDifferential(t), ""
+	d.sought = fault
 	d.broken = func(s *generatedSite) {
 		*s = generatedSite{directives: directives, options: "ttl 1h; ", unsafe: unsafeOption}
 	}
-	for seed := 0; seed < 200 && !strings.Contains(found, fault); seed++ {
+	for seed := 0; seed < 60 && found == ""; seed++ {
 		found = d.run(seed)
 	}
-	assert.Contains(t, found, fault)
+	assert.Contains(t, found, fault, d.counts)
 }
 
 func TestDifferentialTestNoticesAMissingGuardCheck(t *testing.T) {
