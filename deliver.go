@@ -29,7 +29,7 @@ type answer struct {
 
 func (q *request) setAnswer(out outcome.Outcome) *answer {
 	a := &q.answer
-	a.W, a.R, a.Now, a.Outcome, a.Header = q.w, q.r, q.now, out, ""
+	a.W, a.R, a.Now, a.Outcome, a.Header = q.h.plan.Writer(q.w), q.r, q.now, out, ""
 	a.AcceptEncoding, a.Conditional, a.ForSurrogate = q.visitor.AcceptEncoding, q.visitor.Conditional, q.visitor.Surrogate
 	a.entry, a.stream, a.cause = nil, nil, nil
 	return a

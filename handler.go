@@ -69,10 +69,10 @@ func (q *request) classify() state {
 		q.err = q.servePurge(uri)
 		return done
 	}
+	q.visitor = h.keys.Scan(r, q.buffers.keyed[:])
 	if !isRead(r.Method) || !isRead(q.sent.Method) {
 		return q.pass(outcome.Method)
 	}
-	q.visitor = h.keys.Scan(r, q.buffers.keyed[:])
 	guarded, refusal := h.plan.Trace(r)
 	if guarded || h.plan.SplitsHead && r.Method == http.MethodHead {
 		return q.pass(outcome.Guarded)

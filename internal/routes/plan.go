@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	maphandler "github.com/caddyserver/caddy/v2/modules/caddyhttp/map"
 
 	"github.com/breakwater-cache/breakwater/internal/names"
@@ -53,6 +54,7 @@ type Plan struct {
 	deferred       []deferredHeader
 	directives     []directive
 	replacers      replacers
+	intercepted    []*caddyhttp.ResponseMatcher
 	script         script
 	unplaced       bool
 	fastCGI        bool
