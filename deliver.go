@@ -29,7 +29,7 @@ type answer struct {
 
 func (q *request) setAnswer(out outcome.Outcome) *answer {
 	a := &q.answer
-	a.W, a.R, a.Now, a.Outcome, a.Header = q.w, q.r, q.now, out, ""
+	a.W, a.R, a.Now, a.Outcome, a.Header = q.h.plan.Writer(q.w), q.r, q.now, out, ""
 	a.AcceptEncoding, a.Conditional, a.ForSurrogate = q.visitor.AcceptEncoding, q.visitor.Conditional, q.visitor.Surrogate
 	a.entry, a.stream, a.cause = nil, nil, nil
 	return a
@@ -159,6 +159,9 @@ var errOthersFetch = errors.New("the origin failed another request for this page
 func (q *request) failLike(f *fetch.Fetch) state {
 	r := f.Answer()
 	q.announce(new(q.outcomeOf(f)))
+	if wait := r.Meta.Header.Get("Retry-After"); wait != "" {
+		q.w.Header().Set("Retry-After", wait)
+	}
 	_ = detach.Replay(q.r, r.Meta.Replay) // r.Err is the same error
 	if errors.Is(r.Err, fetch.ErrAborted) {
 		panic(http.ErrAbortHandler)

@@ -69,10 +69,10 @@ func (q *request) classify() state {
 		q.err = q.servePurge(uri)
 		return done
 	}
+	q.visitor = h.keys.Scan(r, q.buffers.keyed[:])
 	if !isRead(r.Method) || !isRead(q.sent.Method) {
 		return q.pass(outcome.Method)
 	}
-	q.visitor = h.keys.Scan(r, q.buffers.keyed[:])
 	guarded, refusal := h.plan.Trace(r)
 	if guarded || h.plan.SplitsHead && r.Method == http.MethodHead {
 		return q.pass(outcome.Guarded)
@@ -160,7 +160,9 @@ func (q *request) mayHit() bool {
 // also the right one for this request.
 func (q *request) canUse(m *store.Meta) bool {
 	if q.access == assetsOnly {
-		return m.Asset
+		// The origin may have shown that members get another response here.
+		isAsset, noted := q.h.app.runtime.assets.Noted(q.id, q.now)
+		return m.Asset && (isAsset || !noted)
 	}
 	// A redirect usually repeats the query, and may exist only to change it.
 	return !q.visitor.QueryDiffers || !rules.IsRedirect(m.Status)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	maphandler "github.com/caddyserver/caddy/v2/modules/caddyhttp/map"
 
 	"github.com/breakwater-cache/breakwater/internal/names"
@@ -37,6 +38,9 @@ type Plan struct {
 
 	// LaterVars are the variables that later routes set.
 	LaterVars []string
+	// LatePlaceholders are set by later routes, and read by earlier ones once
+	// there is a response. A hit needs the values that its fetch had.
+	LatePlaceholders []string
 
 	SplitsHead     bool // later routes tell HEAD from GET
 	BodyIsRead     bool // an earlier handler needs the body uncompressed
@@ -50,6 +54,7 @@ type Plan struct {
 	deferred       []deferredHeader
 	directives     []directive
 	replacers      replacers
+	intercepted    []*caddyhttp.ResponseMatcher
 	script         script
 	unplaced       bool
 	fastCGI        bool
@@ -73,6 +78,7 @@ type walker struct {
 	plan *Plan
 
 	known           map[string]access // placeholders that the config sets
+	readLate        []string          // placeholders that earlier routes read after the response
 	visitorCaptures bool
 	splitsHead      bool
 
@@ -101,7 +107,7 @@ func (p Place) Plan(options Options) *Plan {
 		w.plan.deferred = nil
 	}
 	w.readDownstream(p.rest())
-	for _, list := range []*[]string{&w.plan.KeyVars, &w.plan.KeyHeaders, &w.plan.KeyPlaceholders, &w.plan.KeyGroups, &w.plan.LaterVars} {
+	for _, list := range []*[]string{&w.plan.KeyVars, &w.plan.KeyHeaders, &w.plan.KeyPlaceholders, &w.plan.KeyGroups, &w.plan.LaterVars, &w.plan.LatePlaceholders} {
 		slices.Sort(*list)
 		*list = slices.Compact(*list)
 	}

@@ -149,7 +149,10 @@ func TestLoneSiteGetsAllTheMemoryAndTheHitRatioOfPlainOtter(t *testing.T) {
 			plain.Set(pages[i], true)
 		}
 	}
-	for _, page := range pages {
+	for i, page := range pages {
+		if i%8 == 0 { // the plain cache never waits for a busy machine to run its upkeep
+			s.settle()
+		}
 		hit := s.visit("block", "host", page)
 		if hit {
 			hits++

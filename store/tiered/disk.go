@@ -49,13 +49,13 @@ func (c *Cache) PutSlice(ctx context.Context, e *store.Entry) error {
 	return err
 }
 
-// diskOnly returns the DiskOnly entry that a query selects, or nil.
-func (c *Cache) diskOnly(ctx context.Context, q store.Query) *store.Entry {
+// fromDisk returns the entry on disk that a query selects, or nil.
+func (c *Cache) fromDisk(ctx context.Context, q store.Query) *store.Entry {
 	for _, tier := range c.lower {
 		if !tier.isDisk {
 			continue
 		}
-		if e, _, _ := tier.Get(ctx, q); e != nil && e.DiskOnly { // a tier that fails has no entry
+		if e, _, _ := tier.Get(ctx, q); e != nil { // a tier that fails has no entry
 			return c.promote(e, tier, q.Selector)
 		}
 	}

@@ -41,7 +41,7 @@ func (t *ticket) Lock(ctx context.Context, claim store.Claim) (*store.Entry, err
 	now := time.Now()
 	e, vary := t.cache.Lookup([]byte(t.key.ID), claim.Selector, now)
 	if e == nil {
-		e = t.cache.diskOnly(ctx, store.Query{Key: &t.key, Selector: claim.Selector, Vary: vary})
+		e = t.cache.fromDisk(ctx, store.Query{Key: &t.key, Selector: claim.Selector, Vary: vary})
 	}
 	if claim.SatisfiedBy(e, now) {
 		return e, nil
