@@ -57,8 +57,13 @@ func (q *request) useFetched(f *fetch.Fetch) state {
 		a.Outcome.Status = outcome.Hit
 	}
 	if r.Entry != nil {
-		q.waiting.leave()
+		if !r.Entry.Sliced { // the seat keeps a sliced body's start
+			q.waiting.leave()
+		}
 		return deliver
+	}
+	if a.WantsRange(&r.Meta) && q.seeksFarAhead(r) {
+		return forward
 	}
 	// A range needs the decoded length, which only the whole body has.
 	if a.WantsRange(&r.Meta) && r.Store == fetch.Put && (r.Length < 0 || r.Meta.Coding != coding.Identity) {
@@ -109,8 +114,13 @@ func (q *request) deliver() state {
 	if f := a.stream; f != nil {
 		r := f.Answer()
 		meta = &r.Meta
-		err = h.responder.OpenStream(&a.Response, respond.Stream{Meta: meta, Body: r.Body, Length: r.Length, Trailers: f.Trailers})
+		err = h.responder.OpenStream(&a.Response, respond.Stream{Meta: meta, Body: r.Body, Length: r.Length, Resume: q.resumeFor(f), Trailers: f.Trailers})
 		q.waiting.opened()
+	} else if a.entry.Sliced {
+		meta = &a.entry.Meta
+		if err := q.openSliced(); err != nil {
+			return q.cannotOpenSliced(err)
+		}
 	} else {
 		meta = &a.entry.Meta
 		err = h.responder.OpenEntry(&a.Response, a.entry)

@@ -20,8 +20,8 @@ import (
 const maxSmallUpload = 64 << 10
 
 // forwarding is a request that goes to the origin as it was sent, on its own
-// goroutine, and ends when its client leaves. Its response is never stored. It
-// implements relay.Watcher.
+// goroutine, and ends when its client leaves. Its response is never stored,
+// unless it is a seek. It implements relay.Watcher.
 type forwarding struct {
 	q      *request
 	writer relay.Writer
@@ -29,6 +29,7 @@ type forwarding struct {
 
 	exchange   *admit.Exchange // nil if the response can say nothing about an entry
 	fill       *sharedRequest  // set for a probe
+	seek       *seek           // set for a probe whose response others could share
 	afterWrite func(status int)
 	sample     *advice.Sample
 	status     int
@@ -44,6 +45,8 @@ func (q *request) forward() state {
 	}
 	if fw.fill != nil {
 		fw.fill.fetch.Touch()
+		fw.seek = q.newSeek(fw.fill)
+		defer fw.seek.end()
 	}
 	if fw.exchange != nil {
 		fw.exchange.Send(q.r)
@@ -76,7 +79,7 @@ func (q *request) newForwarding() *forwarding {
 	case q.access == passed:
 		fw.afterWrite = q.watchWrite()
 	case q.access != private:
-		fw.exchange = q.h.block.Begin(&q.key, q.r, q.sent.URL.Path, q.w.Header())
+		fw.exchange = q.h.block.Begin(q.h.cache, &q.key, q.r, q.sent.URL.Path, q.w.Header())
 	}
 	if q.access == assetsOnly {
 		fw.sample = q.sampleCookies()
@@ -145,6 +148,9 @@ func (fw *forwarding) Head(status int, err error) (relay bool) {
 	if fw.standIn != nil {
 		return false
 	}
+	if fw.writer.Detour != nil {
+		out.Reason, out.Stored = outcome.None, fw.seek.stored
+	}
 	if fw.sample != nil {
 		fw.sample.Coding, fw.writer.Copy = q.w.Header().Get("Content-Encoding"), fw.sample
 	}
@@ -193,9 +199,14 @@ func (fw *forwarding) endProbe(sign admit.Sign, status int, failure rules.Condit
 	fw.fill.fetch.Drop(forWaiters)
 }
 
+// startFill fills the entry, unless another request has begun to. A probe for a
+// range of a large body needs no fetch, since its own response starts the entry.
 func (fw *forwarding) startFill() bool {
 	needed := fw.fill.fetch.EndProbe()
-	if needed {
+	if needed && fw.seek != nil && fw.status == http.StatusPartialContent {
+		fw.writer.Detour = fw.seek.share()
+	}
+	if needed && fw.writer.Detour == nil {
 		fw.fill.start()
 	}
 	return needed

@@ -78,7 +78,7 @@ type sharedRequest struct {
 func (q *request) share(f *fetch.Fetch, p purpose) *sharedRequest {
 	h := q.h
 	s := &sharedRequest{h: h, fetch: f, purpose: p, key: q.key, variant: q.variant(q.vary), next: q.next, forAsset: q.access == assetsOnly}
-	s.exchange = h.block.Begin(&q.key, q.r, q.sent.URL.Path, q.w.Header())
+	s.exchange = h.block.Begin(h.cache, &q.key, q.r, q.sent.URL.Path, q.w.Header())
 	s.exchange.Stale, s.exchange.Late = q.stale, p == pastLockTimeout
 	s.header = q.w.Header().Clone()
 	s.r, s.cancel = detach.Request(q.r, headerOnly(s.header), h.plan, h.keys.Share)
@@ -112,6 +112,7 @@ func (q *request) startFetch(f *fetch.Fetch, p purpose) {
 func (s *sharedRequest) start() {
 	h, x := s.h, s.exchange
 	x.Ticket = h.cache.Begin(&s.key)
+	x.Background, x.Cancel = s.purpose == inBackground, s.cancel
 	if x.Stale != nil && h.cache.Purged(x.Stale) {
 		x.Stale = nil
 	}
@@ -149,6 +150,12 @@ func (s *sharedRequest) Serve(w http.ResponseWriter) error {
 	}
 	s.exchange.Send(s.r)
 	return s.next.ServeHTTP(w, s.r)
+}
+
+// Unleased implements fetch.Origin.
+func (s *sharedRequest) Unleased() store.Ticket {
+	s.exchange.Ticket = s.h.cache.Begin(&s.key)
+	return s.exchange.Ticket
 }
 
 // Settled implements fetch.Origin.

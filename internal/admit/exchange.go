@@ -21,6 +21,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/routes"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/store/tiered"
 )
 
 // hitForMissLife is how long requests skip the lock after an unshareable response.
@@ -46,7 +47,13 @@ type Exchange struct {
 	// Late is set if the client gave up on the lock. Its response is not stored.
 	Late bool
 
+	// Background is set if no client waits for the request.
+	Background bool
+	// Cancel ends the request, if it is a fetch.
+	Cancel func()
+
 	block *Block
+	cache *tiered.Cache
 	key   store.Key
 	path  string // as the client sent it
 
@@ -57,15 +64,17 @@ type Exchange struct {
 	deferred          routes.Deferred
 	accept            coding.Accept
 
+	ranged bool // the request has a Range
+
 	running     *http.Request // the request that those handlers have
 	began, sent time.Time
 }
 
 // Begin records a request and its response's header as the cache receives them.
 // It must be called on the request's own goroutine.
-func (b *Block) Begin(key *store.Key, r *http.Request, path string, response http.Header) *Exchange {
+func (b *Block) Begin(cache *tiered.Cache, key *store.Key, r *http.Request, path string, response http.Header) *Exchange {
 	return &Exchange{
-		block: b, key: *key, path: path, began: time.Now(),
+		block: b, cache: cache, key: *key, path: path, began: time.Now(), ranged: r.Header["Range"] != nil,
 		requestHeader:     keys.SnapshotOf(r.Header),
 		headerBeforeCache: response.Clone(),
 		varsBefore:        detach.Vars(r, b.Plan.LaterVars),

@@ -16,6 +16,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/internal/slice"
 	"github.com/breakwater-cache/breakwater/store"
 )
 
@@ -23,6 +24,14 @@ const maxHeaderSize = 64 << 10
 
 // Head implements fetch.Judge.
 func (x *Exchange) Head(status int, header http.Header, err error) fetch.Response {
+	r := x.head(status, header, err)
+	if r.Length > min(minSliced, x.block.Settings.MaxObjectSize) && !r.Revalidated {
+		x.sliceIfLarge(&r, slice.Span{End: r.Length})
+	}
+	return r
+}
+
+func (x *Exchange) head(status int, header http.Header, err error) fetch.Response {
 	if err != nil {
 		status = StatusOf(err)
 	}
@@ -147,7 +156,7 @@ func (x *Exchange) decide(r *fetch.Response, j *judged) {
 
 func (x *Exchange) sizeReason(r *fetch.Response) outcome.Reason {
 	switch m := &r.Meta; {
-	case r.Length > x.block.Settings.MaxObjectSize:
+	case r.Length > x.block.Settings.MaxObjectSize && !x.fitsDisk(m, r.Length):
 		return outcome.TooLarge
 	case len(m.Header)+len(m.SurrogateHeader)+len(m.Replay) > maxHeaderSize:
 		return outcome.HeadersTooLarge

@@ -12,6 +12,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/internal/slice"
 	"github.com/breakwater-cache/breakwater/store"
 )
 
@@ -30,8 +31,11 @@ func (x *Exchange) revalidated(added store.Header) fetch.Response {
 	x.setHeaders(&r, merged, &j)
 	x.decide(&r, &j)
 	x.announceCodings(&r)
+	if old.Sliced {
+		r.Meta.Sliced, r.Meta.ID = true, slice.RenewedID(old)
+	}
 	r.Entry, r.Revalidated = old.Renewed(r.Meta), true
-	if r.Store == fetch.Put && r.Share != fetch.Everyone {
+	if r.Store == fetch.Put && (r.Share != fetch.Everyone || old.Length < 0) {
 		x.Ticket.MemoryOnly()
 	}
 	return r
@@ -70,5 +74,5 @@ func mayUpdate(old *store.Entry, name, value string) bool {
 // one, and the body is known to be in that charset.
 func onlyNamesUTF8(old *store.Entry, contentType string) bool {
 	body, held := old.Bytes(coding.Identity)
-	return held && strings.EqualFold(strings.ReplaceAll(contentType, " ", ""), old.Header.Get("Content-Type")+";charset=utf-8") && utf8.Valid(body)
+	return held && !old.Sliced && strings.EqualFold(strings.ReplaceAll(contentType, " ", ""), old.Header.Get("Content-Type")+";charset=utf-8") && utf8.Valid(body)
 }

@@ -44,7 +44,7 @@ func (x *Exchange) Sign(status int, header http.Header) Sign {
 		whole, length = http.StatusOK, -1
 	}
 	j := x.judge(whole, fields)
-	if length > x.block.Settings.MaxObjectSize {
+	if length > x.block.Settings.MaxObjectSize && !x.mayFitDisk(status, fields, length) {
 		j.Reason = cmp.Or(j.Reason, outcome.TooLarge)
 	}
 	s := Sign{Conclusive: true, Storable: j.Reason == outcome.None, Reason: j.Reason}

@@ -243,3 +243,7 @@ var text = func() []byte {
 	}
 	return b
 }()
+
+func (*fake) Outgrown(*Response, int64) {}
+
+func (k *fake) Unleased() store.Ticket { return k }

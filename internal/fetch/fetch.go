@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/slice"
 	"github.com/breakwater-cache/breakwater/internal/spool"
 	"github.com/breakwater-cache/breakwater/store"
 )
@@ -51,6 +52,8 @@ type Origin interface {
 	Serve(w http.ResponseWriter) error
 	// Settled is told of the response once the store is up to date.
 	Settled(r *Response)
+	// Unleased returns a new ticket for the fetch's key, which holds no lease.
+	Unleased() store.Ticket
 }
 
 // Permit is a place under the origin limit.
@@ -88,11 +91,14 @@ type Fetch struct {
 
 // resources are what a fetch has to give back.
 type resources struct {
-	permit Permit
-	slot   bool // it counts among the slow fetches of Config.Unawaited
-	paused bool // it counts among the paused ones
-	body   *spool.Body
-	start  *spool.Reader // keeps the first bytes for the clients that have yet to open the body
+	permit   Permit
+	slot     bool // it counts among the slow fetches of Config.Unawaited
+	unleased bool // it has given the fleet's lease back early
+	paused   bool // it counts among the paused ones
+	body     *spool.Body
+	run      *slice.Run           // takes the body's place if that is sliced
+	backlog  [][]byte             // what the body had by then, which the run has yet to get
+	start    interface{ Close() } // keeps the first bytes for the clients that have yet to open the body
 }
 
 // notWaiting is a fetch's progress while it is not the origin that holds it up.
@@ -127,6 +133,7 @@ func (f *Fetch) Drop(r Response) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.phase == reserved {
+		f.keepStart(r.Pin)
 		f.end(r)
 	}
 }

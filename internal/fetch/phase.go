@@ -22,7 +22,7 @@ const (
 	sent                   // it waits for the response's header
 	buffering              // it keeps the body, which comes at the origin's pace
 	storing                // the whole body is being made into an entry
-	streaming              // the body is not kept, and flows at its readers' pace
+	streaming              // the body is sliced or not kept, and flows at its readers' pace
 	done
 )
 
@@ -71,7 +71,9 @@ func (f *Fetch) advance(e event) bool {
 		f.progress.Store(notWaiting)
 	case streaming:
 		f.settle(previous)
-		f.held.body.Release()
+		if f.held.body != nil {
+			f.held.body.Release()
+		}
 		f.publish(previous)
 	case done:
 		// The store comes before the clients, so that whoever has had the whole
@@ -115,7 +117,11 @@ func (f *Fetch) end(r Response) {
 		f.held.body.Close(cause)
 		f.held.body = nil
 	}
-	f.response = r
+	if f.held.run != nil {
+		f.held.run.End(errors.Join(errUnwanted, r.Err))
+	} else { // readers may still ask Whole for a run's head
+		f.response = r
+	}
 	f.advance(ended)
 	if f.job.Cancel != nil {
 		f.job.Cancel()

@@ -55,11 +55,19 @@ func (f *Fetch) takeHead(status int, err error) {
 		return
 	}
 	f.held.permit.Answered(r.Meta.Status, err)
+	if r.Run != nil {
+		f.held.run = r.Run
+		f.keepStart(r.Pin)
+		f.advance(relayedBody)
+		return
+	}
 	keep := r.Store == Put || r.Share == Everyone
 	f.held.body = spool.New(spool.Options{
-		Budget: f.job.Budget, Site: f.job.Site, Length: r.Length, Keep: keep, Limit: f.job.MaxObjectSize, Deserted: f.job.Cancel,
+		Budget: f.job.Budget, Site: f.job.Site, Length: r.Length, Keep: keep, Limit: f.job.MaxObjectSize,
+		Patience: f.job.Timeout, Deserted: f.job.Cancel,
 	})
-	f.held.start = f.held.body.Open(context.Background())
+	start := f.held.body.Open(context.Background())
+	f.held.start, start.Expendable = start, true
 	switch {
 	case !keep:
 		f.advance(relayedBody)
@@ -86,7 +94,9 @@ func (f *Fetch) stopKeeping(size int64) {
 // Write implements http.ResponseWriter.
 func (f *Fetch) Write(p []byte) (int, error) {
 	body := f.makeRoom(len(p))
-	if body == nil {
+	if f.held.run != nil { // only the handlers' calls set it
+		return f.writeRun(p)
+	} else if body == nil {
 		return 0, errUnwanted
 	}
 	n, err := body.Write(p)
@@ -103,8 +113,9 @@ func (f *Fetch) makeRoom(n int) *spool.Body {
 	f.takeHead(http.StatusOK, nil)
 	if f.phase == buffering {
 		f.Touch()
-		if !f.held.body.Reserve(n) {
-			f.stopKeeping(f.held.body.Size() + int64(n))
+		kept := f.held.body.Reserve(n)
+		if !kept {
+			f.outgrow(n)
 		}
 	}
 	if f.phase == done {
@@ -127,6 +138,10 @@ func (f *Fetch) endless() {
 
 // finish handles the return of the handlers.
 func (f *Fetch) finish(err error) {
+	if f.held.run != nil {
+		f.finishRun(err)
+		return
+	}
 	r, body, complete := f.takeBody(err)
 	if !complete {
 		return

@@ -6,6 +6,7 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/internal/slice"
 	"github.com/breakwater-cache/breakwater/internal/spool"
 	"github.com/breakwater-cache/breakwater/store"
 )
@@ -66,6 +67,10 @@ type Response struct {
 
 	Entry *store.Entry
 	Body  *spool.Body
+	// Run takes the body if Entry is the head of a sliced one. Pin keeps its start
+	// for the clients, and the fetch closes it.
+	Run *slice.Run
+	Pin *slice.Pin
 
 	Revalidated bool // the origin answered 304, and Entry has the stale entry's body
 	Adopted     bool // another fetch, perhaps on another node, had stored Entry
@@ -95,6 +100,9 @@ type Judge interface {
 	// Body sets r.Entry from the whole body, or changes r's decision. With
 	// compress set, the entry may hold the body in the owner's coding.
 	Body(r *Response, body []byte, compress bool)
+	// Outgrown is told that a body of unknown length is over max_object_size, after
+	// size bytes. It sets r.Entry, r.Run and r.Pin if the body can be kept in slices.
+	Outgrown(r *Response, size int64)
 	// Streamed completes the header of a response whose body is still arriving.
 	Streamed(r *Response)
 	// Interim returns what the handlers have added to a 1xx response's header.

@@ -72,6 +72,9 @@ func (f *Fetch) review() {
 	case f.phase == buffering && !isClosed(f.answered) && f.due(f.clock.headAt+grace(f.response.Length)):
 		f.publish(f.phase)
 	}
+	if f.phase == buffering && isClosed(f.answered) {
+		f.reviewLease()
+	}
 	if f.phase <= buffering && f.clock.next != never {
 		f.wakeAt(f.clock.next)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/slice"
 	"github.com/breakwater-cache/breakwater/store"
 )
 
@@ -98,13 +99,19 @@ func (f *Fetch) publish(previous phase) {
 	f.releaseStart()
 }
 
+func (f *Fetch) keepStart(pin *slice.Pin) {
+	if pin != nil {
+		f.held.start = pin
+	}
+}
+
 // releaseStart lets go of the body's first bytes once no client can need them.
 func (f *Fetch) releaseStart() {
 	if f.held.start == nil || !isClosed(f.answered) {
 		return
 	}
 	forWaiters := f.flight.winner.Load() == f && f.answer.Share == Everyone && f.flight.pending.Load() > 0
-	if f.answer.Body == nil || f.owner != ownerWaiting && !forWaiters {
+	if f.answer.Body == nil && f.answer.Pin == nil || f.owner != ownerWaiting && !forWaiters {
 		f.held.start.Close()
 		f.held.start = nil
 	}

@@ -39,6 +39,7 @@ const (
 	ForwardURIMiss  Forward = "uri-miss"
 	ForwardVaryMiss Forward = "vary-miss"
 	ForwardStale    Forward = "stale"
+	ForwardPartial  Forward = "partial"
 	ForwardRequest  Forward = "request"
 )
 

@@ -85,7 +85,7 @@ var reasons = [ReasonCount]struct{ name, meaning, remedy string }{
 		"If it is an ordinary page, have the origin send `max-age`."},
 	AlreadyStale: {"already-stale", "The response arrived expired (`no-cache`, `max-age=0`, a past `Expires`) with no validator.",
 		"Have the origin send a lifetime, or add `ignore_headers Cache-Control Expires` and a `ttl`."},
-	TooLarge:        {"too-large", "The body is over `max_object_size`.", "Raise `max_object_size`, and `max_size` to at least twice that."},
+	TooLarge:        {"too-large", "The body is over `max_object_size`, and no disk can take it.", "Add a `disk` of at least four times its size, or raise `max_object_size`."},
 	HeadersTooLarge: {"headers-too-large", "The response's headers are over 64 KiB.", "Have the origin send fewer headers or tags."},
 
 	Memory: {"memory", "There was no memory for the body.", "Raise `max_size`."},

@@ -22,6 +22,9 @@ type Writer struct {
 	// Copy, if the watcher sets it, gets the body too.
 	Copy io.Writer
 
+	// Detour, if the watcher sets it, is the way that the body takes to the client.
+	Detour *Detour
+
 	watcher   Watcher
 	hasHead   bool
 	discarded bool
@@ -30,7 +33,7 @@ type Writer struct {
 // Serve runs next. It reports whether the client was given the response.
 func (w *Writer) Serve(client http.ResponseWriter, r *http.Request, next caddyhttp.Handler, watcher Watcher) (relayed bool, err error) {
 	w.ResponseWriter, w.watcher = client, watcher
-	err = next.ServeHTTP(w, r)
+	err = w.serve(r, next)
 	w.head(0, err)
 	return !w.discarded, err
 }
@@ -45,9 +48,15 @@ func (w *Writer) head(status int, err error) (relay bool) {
 
 // WriteHeader implements http.ResponseWriter.
 func (w *Writer) WriteHeader(status int) {
+	if w.Detour != nil {
+		return
+	}
 	interim := status < http.StatusOK && status != http.StatusSwitchingProtocols
 	if interim || w.head(status, nil) {
 		w.ResponseWriter.WriteHeader(status)
+	}
+	if w.Detour != nil {
+		w.Detour.start(w.ResponseWriter)
 	}
 }
 
@@ -55,6 +64,9 @@ func (w *Writer) WriteHeader(status int) {
 func (w *Writer) Write(p []byte) (int, error) {
 	if !w.head(http.StatusOK, nil) {
 		return len(p), nil
+	}
+	if w.Detour != nil {
+		return w.Detour.In.Write(p)
 	}
 	if w.Copy != nil {
 		_, _ = w.Copy.Write(p) // the client's response does not depend on it
@@ -64,7 +76,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 
 // ReadFrom implements io.ReaderFrom.
 func (w *Writer) ReadFrom(r io.Reader) (int64, error) {
-	if !w.head(http.StatusOK, nil) || w.Copy != nil {
+	if !w.head(http.StatusOK, nil) || w.Copy != nil || w.Detour != nil {
 		return io.Copy(struct{ io.Writer }{w}, r)
 	}
 	return w.ResponseWriterWrapper.ReadFrom(r)
@@ -72,7 +84,7 @@ func (w *Writer) ReadFrom(r io.Reader) (int64, error) {
 
 // FlushError lets http.ResponseController flush.
 func (w *Writer) FlushError() error {
-	if !w.head(http.StatusOK, nil) {
+	if !w.head(http.StatusOK, nil) || w.Detour != nil {
 		return nil
 	}
 	return http.NewResponseController(w.ResponseWriter).Flush()

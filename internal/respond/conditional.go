@@ -93,19 +93,22 @@ func (rp *Response) field(name string) string {
 // client can tell if the body breaks off.
 func (rp *Response) serveRanges() {
 	var content io.ReadSeeker = bytes.NewReader(rp.bytes)
-	if rp.stream != nil {
+	switch {
+	case rp.stream != nil:
 		content = rp.stream
-	} else if rp.stored != nil {
-		guarded := &closableReader{content: rp.stored}
-		defer guarded.close()
-		content = guarded
+	case rp.stored != nil:
+		content = rp.stored
+	case rp.sliced != nil:
+		content = rp.sliced
 	}
+	guarded := &closableReader{content: content}
+	defer guarded.close()
 	header := rp.W.Header()
 	if _, typed := header["Content-Type"]; !typed {
 		header["Content-Type"] = nil // this stops net/http from guessing one
 	}
 	delete(header, "Content-Length")
-	http.ServeContent(rp.W, &http.Request{Method: http.MethodGet, Header: http.Header{"Range": {rp.ranges}}}, "", time.Time{}, content)
+	http.ServeContent(rp.W, &http.Request{Method: http.MethodGet, Header: http.Header{"Range": {rp.ranges}}}, "", time.Time{}, guarded)
 }
 
 // closableReader keeps net/http away from a body that is being closed. It reads a

@@ -2,8 +2,8 @@
 // or a body that is still arriving. It negotiates the coding, and answers
 // conditional and range requests.
 //
-// A response takes two steps. Responder.OpenEntry or OpenStream gets hold of the
-// body and writes nothing, so the caller may still go another way. Response.Send
+// A response takes two steps. Responder.OpenEntry, OpenSliced or OpenStream gets
+// hold of the body and writes nothing, so the caller may still go another way. Response.Send
 // then writes everything.
 package respond
 
@@ -18,6 +18,7 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/slice"
 	"github.com/breakwater-cache/breakwater/internal/spool"
 	"github.com/breakwater-cache/breakwater/store"
 	"github.com/breakwater-cache/breakwater/store/memory"
@@ -71,10 +72,11 @@ type opened struct {
 	rangeStart, rangeTotal int64  // of a 206 with one range
 	ranges                 string // any other Range field, which net/http serves
 
-	// At most one of these three has the body.
+	// At most one of these four has the body.
 	bytes  []byte
 	stored *storedReader
 	stream *spool.Reader
+	sliced *slice.Reader
 
 	trailers func() http.Header
 	hold     store.Hold
@@ -147,6 +149,8 @@ func (rp *Response) Send(cause error) error {
 		rp.copyStored()
 	case rp.stream != nil:
 		rp.copyStream()
+	case rp.sliced != nil:
+		rp.copySliced()
 	}
 	return nil
 }
@@ -163,7 +167,10 @@ func (rp *Response) Close() {
 	if rp.stream != nil {
 		rp.stream.Close()
 	}
-	rp.borrowed, rp.bytes, rp.stored, rp.stream = 0, nil, nil, nil
+	if rp.sliced != nil {
+		_ = rp.sliced.Close() // it never fails
+	}
+	rp.borrowed, rp.bytes, rp.stored, rp.stream, rp.sliced = 0, nil, nil, nil, nil
 }
 
 func (rp *Response) copyStored() {

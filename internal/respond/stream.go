@@ -13,6 +13,8 @@ type Stream struct {
 	Meta   *store.Meta
 	Body   *spool.Body
 	Length int64 // as the origin declared it, or -1
+	// Resume is for a client that falls behind the others. It may be nil.
+	Resume spool.Resume
 	// Trailers is called after the body has ended. It may be nil.
 	Trailers func() http.Header
 }
@@ -31,10 +33,10 @@ func (rs *Responder) OpenStream(rp *Response, s Stream) error {
 	}
 	rp.applyPreconditions()
 	if rp.hasBody() {
-		rp.stream = s.Body.OpenAs(rp.R.Context(), source, rp.coding)
+		rp.stream = s.Body.OpenAs(rp.R.Context(), source, rp.coding, s.Resume)
 		if rp.stream == nil { // there may be no memory for an encoder
 			rp.coding = coding.Identity
-			rp.stream = s.Body.OpenAs(rp.R.Context(), source, rp.coding)
+			rp.stream = s.Body.OpenAs(rp.R.Context(), source, rp.coding, s.Resume)
 		}
 		if rp.stream == nil {
 			rp.opened = opened{}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/store"
@@ -33,13 +34,16 @@ type Options struct {
 	Length int64  // as declared, or -1
 	Keep   bool   // hold all of it, while it is within Limit and Budget
 	Limit  int64
+	// Patience is how long a reader that is too far behind may go without reading.
+	Patience time.Duration
 	// Deserted is called, with the body locked, when the last reader leaves
 	// an unfinished body that is not kept.
 	Deserted func()
 }
 
 // Body has one writer and many readers. While it is kept, the writer never
-// waits. Otherwise it flows in constant memory at its fastest reader's pace.
+// waits. Otherwise it flows in constant memory at its fastest reader's pace,
+// and a reader that falls too far behind moves to another source if it can.
 type Body struct {
 	opts Options
 
@@ -57,6 +61,7 @@ type Body struct {
 	spare          []byte // a dropped chunk that can be written again
 	noReuse        bool   // a reader has left while it may still be using a chunk
 	readers        []*Reader
+	moved          func() // see Divert
 
 	recodeMu sync.Mutex
 	recoded  [coding.Count]*Body

@@ -1,37 +1,39 @@
 package spool
 
-import "math"
+import (
+	"cmp"
+	"math"
+	"time"
+)
 
 const (
 	// window is how far a body that is not kept runs ahead of its fastest reader.
 	window = 256 << 10
 	// tightWindow replaces window while the budget is exhausted.
 	tightWindow = 4 << 10
-	// minLag keeps a small size limit from aborting readers that are about as fast
+	// minLag keeps a small size limit from parting readers that are about as fast
 	// as the fastest.
 	minLag = 4 << 20
 )
 
-// keepPace waits for the fastest reader of a body that is not kept. It drops what
-// every reader has passed, and what is needed only by readers too far behind.
+// keepPace waits for the fastest reader of a body that is not kept. It also waits
+// for those that are too far behind, and drops what all the others have passed.
 func (b *Body) keepPace() {
 	for b.err == nil {
 		if len(b.readers) == 0 {
 			b.end(ErrDeserted)
 			return
 		}
-		slowest, fastest, inUse := int64(math.MaxInt64), int64(0), int64(math.MaxInt64)
+		fastest, inUse := int64(0), int64(math.MaxInt64)
 		for _, r := range b.readers {
 			fastest, inUse = max(fastest, r.position), min(inUse, r.using)
-			if r.position >= b.base() {
-				slowest = min(slowest, r.position)
-			}
 		}
 		ahead, lag := int64(window), max(b.opts.Limit, minLag)
 		if b.opts.Budget.exhausted() {
 			ahead, lag = tightWindow, minLag
 		}
-		for len(b.chunks) > 1 && b.chunks[0].end() <= max(slowest, fastest-lag) {
+		slowest, patience := b.slowest(min(fastest, b.size) - lag)
+		for len(b.chunks) > 1 && b.chunks[0].end() <= slowest {
 			if b.chunks[0].end() <= inUse && !b.noReuse && cap(b.chunks[0].data) <= maxChunk {
 				b.spare = b.chunks[0].data
 			}
@@ -39,11 +41,44 @@ func (b *Body) keepPace() {
 			b.chunks = b.chunks[1:]
 		}
 		b.holdForReaders(b.size - b.base())
-		if b.size-fastest < ahead {
+		switch {
+		case patience > 0:
+			timer := time.AfterFunc(patience, b.wakeWriter)
+			b.advanced.Wait()
+			timer.Stop()
+		case b.size-fastest >= ahead:
+			b.advanced.Wait()
+		default:
 			return
 		}
-		b.advanced.Wait()
 	}
+}
+
+// slowest returns the first offset that a reader still needs. If any are before
+// the limit, it also says how long to wait for them.
+func (b *Body) slowest(limit int64) (offset int64, patience time.Duration) {
+	offset = math.MaxInt64
+	for _, r := range b.readers {
+		if r.position < b.base() {
+			continue
+		}
+		if r.position < limit {
+			left := r.patienceLeft()
+			if left <= 0 {
+				offset = min(offset, limit)
+				continue
+			}
+			patience = min(left, cmp.Or(patience, left))
+		}
+		offset = min(offset, r.position)
+	}
+	return offset, patience
+}
+
+func (b *Body) wakeWriter() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.advanced.Broadcast()
 }
 
 // newChunk returns an empty chunk of about this capacity. Relaying a body through

@@ -2,10 +2,12 @@ package spool
 
 import (
 	"context"
+	"errors"
 	"io"
 	"math"
 	"slices"
 	"sort"
+	"time"
 )
 
 // Reader is one client's place in a body.
@@ -14,47 +16,75 @@ type Reader struct {
 	// writer: the moment to flush.
 	BeforeWait func() error
 
+	// Expendable, if set before the body is written, means that the writer never
+	// waits for the reader once it is too far behind.
+	Expendable bool
+
+	ctx      context.Context
 	body     *Body
 	place    int // among the body's readers, while it is open
 	position int64
 	using    int64 // the offset of the bytes that its caller may still be using, or notUsing
 	err      error
 	unwatch  func() bool
+
+	resume      Resume // nil if there is none, or it has been tried
+	sent        Sent   // kept only while there is a resume
+	moving      bool
+	behindSince time.Time     // since when it has been too far behind without reading
+	rest        io.ReadCloser // replaces the body once the reader has moved
+	buffer      []byte
 }
 
 const notUsing = math.MaxInt64
 
 // Open starts a reader at the first byte, or returns nil if that is gone. The
 // reader stops when ctx ends.
-func (b *Body) Open(ctx context.Context) *Reader {
+func (b *Body) Open(ctx context.Context) *Reader { return b.open(ctx, nil) }
+
+func (b *Body) open(ctx context.Context, resume Resume) *Reader {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.base() > 0 || b.err == ErrDeserted {
 		return nil
 	}
-	r := &Reader{body: b, place: len(b.readers), using: notUsing}
+	r := &Reader{ctx: ctx, resume: resume, body: b, place: len(b.readers), using: notUsing}
 	b.readers = append(b.readers, r)
 	if b.err != nil && len(b.readers) == 1 {
 		b.holdForReaders(b.size) // the budget had let go of the finished body
 	}
 	if ctx.Done() != nil {
-		r.unwatch = context.AfterFunc(ctx, r.Close)
+		r.unwatch = context.AfterFunc(ctx, r.leave)
 	}
 	return r
 }
 
 // Close gives up the reader's place. It may be called more than once.
 func (r *Reader) Close() {
+	r.leave()
+	if r.rest != nil { // no move can set it after leave
+		_ = r.rest.Close() // nothing was written to it
+	}
+}
+
+// leave is the part of Close that is safe during a Read.
+func (r *Reader) leave() {
 	b := r.body
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if r.unwatch != nil {
 		r.unwatch()
 	}
-	b.noReuse = b.noReuse || r.using != notUsing
 	if r.err == nil {
 		r.err = io.ErrClosedPipe
 	}
+	r.detach()
+}
+
+// detach takes the reader out of the body, whose lock the caller holds.
+func (r *Reader) detach() {
+	b := r.body
+	b.noReuse = b.noReuse || r.using != notUsing
 	if last := len(b.readers) - 1; r.place <= last && b.readers[r.place] == r {
 		b.readers[last].place, b.readers[r.place] = r.place, b.readers[last]
 		b.readers = slices.Delete(b.readers, last, last+1)
@@ -64,7 +94,8 @@ func (r *Reader) Close() {
 		b.grew.Broadcast()
 		b.advanced.Broadcast()
 	case b.err != nil:
-		b.holdForReaders(0)
+		b.letGo()
+		b.grew.Broadcast()
 	case b.kept:
 		b.grew.Broadcast()
 	default:
@@ -75,13 +106,27 @@ func (r *Reader) Close() {
 // next returns up to limit bytes without copying them, waiting if need be. They
 // are valid until the next call.
 func (r *Reader) next(limit int) ([]byte, error) {
+	p, err := r.nextOfBody(limit)
+	if err == errMoved {
+		return r.nextOfRest(limit)
+	}
+	return p, err
+}
+
+var errMoved = errors.New("the reader has moved to another source")
+
+func (r *Reader) nextOfBody(limit int) ([]byte, error) {
 	b := r.body
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	r.using = notUsing
-	for flushed := r.BeforeWait == nil; r.err == nil && r.position >= b.readable(); {
+	for flushed := r.BeforeWait == nil; r.err == nil && (r.moving || r.rest != nil || r.position >= b.readable()); {
 		switch {
-		case b.err != nil:
+		case r.rest != nil:
+			return nil, errMoved
+		case b.err == errDiverted && r.resume != nil:
+			r.startMove()
+		case b.err != nil && !r.moving:
 			return nil, b.err
 		case flushed:
 			b.grew.Wait()
@@ -104,7 +149,10 @@ func (r *Reader) next(limit int) ([]byte, error) {
 	c := b.chunks[sort.Search(len(b.chunks), func(i int) bool { return b.chunks[i].end() > r.position })]
 	end := min(c.end(), b.readable(), r.position+int64(limit))
 	p := c.data[r.position-c.start : end-c.start]
-	r.using, r.position = r.position, end
+	r.using, r.position, r.behindSince = r.position, end, time.Time{}
+	if r.resume != nil {
+		r.sent.Add(p)
+	}
 	b.advanced.Broadcast()
 	return p, nil
 }
@@ -154,7 +202,13 @@ func (r *Reader) Seek(offset int64, whence int) (int64, error) {
 	case io.SeekCurrent:
 		offset += r.position
 	}
-	r.position = offset
+	if r.sent.End > r.sent.Start {
+		r.resume = nil // one digest cannot cover several ranges
+	}
+	if r.moving || r.rest != nil {
+		r.err = ErrBehind
+	}
+	r.position, r.sent = offset, SentFrom(offset)
 	b.advanced.Broadcast()
 	return offset, nil
 }

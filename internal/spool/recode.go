@@ -9,10 +9,10 @@ import (
 
 // OpenAs is Open for the body converted from one coding to another. All
 // readers of a coding share one conversion. It returns nil also when there is
-// no memory for the conversion.
-func (b *Body) OpenAs(ctx context.Context, from, to coding.Coding) *Reader {
+// no memory for the conversion. resume may be nil, and gives the rest unconverted.
+func (b *Body) OpenAs(ctx context.Context, from, to coding.Coding, resume Resume) *Reader {
 	if from == to {
-		return b.Open(ctx)
+		return b.open(ctx, resume)
 	}
 	b.recodeMu.Lock()
 	defer b.recodeMu.Unlock()
@@ -33,16 +33,17 @@ func (b *Body) OpenAs(ctx context.Context, from, to coding.Coding) *Reader {
 		unwanted()
 		budget.move(b.opts.Site, 0, -cost)
 	}
-	source := b.Open(wanted)
+	source := b.open(wanted, resume)
 	if source == nil {
 		release()
 		return nil
 	}
-	recoded := New(Options{Budget: budget, Site: b.opts.Site, Length: -1, Keep: b.Kept(), Limit: b.opts.Limit, Deserted: unwanted})
+	recoded := New(Options{Budget: budget, Site: b.opts.Site, Length: -1, Keep: b.Kept(), Limit: b.opts.Limit, Patience: b.opts.Patience, Deserted: unwanted})
 	b.recoded[to] = recoded
 	reader := recoded.Open(ctx)
 	go func() {
 		defer release()
+		defer source.Close()
 		recoded.Close(recode(follower{recoded, b}, source, from, to))
 	}()
 	return reader

@@ -1,0 +1,52 @@
+package respond
+
+import (
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/breakwater-cache/breakwater/internal/coding"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/internal/slice"
+	"github.com/breakwater-cache/breakwater/store"
+)
+
+// OpenSliced opens a response with a head entry's body, which open gives from start
+// up to end. It returns that reader, or nil if the response has no body.
+func (rs *Responder) OpenSliced(rp *Response, head *store.Entry, open func(start, end int64) *slice.Reader) (*slice.Reader, error) {
+	rs.begin(rp, &head.Meta)
+	rp.coding, rp.length = coding.Identity, head.Length
+	rp.applyPreconditions()
+	if !rp.hasBody() {
+		return nil, nil
+	} else if head.Length < 0 && rp.WantsRange(&head.Meta) {
+		return nil, slice.ErrOutOfReach
+	}
+	start, end := int64(0), head.Length
+	field, count := rp.requestedRanges()
+	if first, last, single := rules.SingleRange(field, head.Length); single {
+		start, end = first, last+1
+		rp.status, rp.rangeStart, rp.rangeTotal, rp.length = http.StatusPartialContent, start, head.Length, end-start
+	} else if count > 0 {
+		rp.ranges, end = field, 0 // net/http seeks to each range
+	}
+	rp.sliced = open(start, end)
+	return rp.sliced, nil
+}
+
+func (rp *Response) copySliced() {
+	if err := CopySliced(rp.W, rp.sliced); err != nil {
+		rp.abort()
+	}
+}
+
+var sliceBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// CopySliced sends all that a reader has to a client.
+func CopySliced(w http.ResponseWriter, r *slice.Reader) error {
+	buffer := sliceBuffers.Get().(*[64 << 10]byte)
+	defer sliceBuffers.Put(buffer)
+	r.BeforeWait = http.NewResponseController(w).Flush
+	_, err := io.CopyBuffer(struct{ io.Writer }{w}, r, buffer[:])
+	return err
+}
