@@ -43,7 +43,7 @@ func (x *Exchange) dated(fields http.Header) http.Header {
 // slices. Text that memory can keep stays in one piece, so that it is compressed.
 func (x *Exchange) sliceIfLarge(r *fetch.Response, part slice.Span) {
 	tooLarge := r.Length > x.block.Settings.MaxObjectSize
-	quicker := r.Length > minSliced && len(x.offers(&r.Meta)) == 0 && slice.Resumable(&r.Meta, r.Length)
+	quicker := r.Length > minSliced && len(x.block.Responder.Offers(&r.Meta)) == 0 && slice.Resumable(&r.Meta, r.Length)
 	if r.Store == fetch.Put && canSlice(&r.Meta) && (tooLarge || quicker) {
 		x.beginRun(r, slice.Source{Span: part})
 	}
