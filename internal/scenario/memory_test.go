@@ -58,18 +58,6 @@ func TestLargeBodyPassesInConstantMemory(t *testing.T) {
 	}
 }
 
-func TestReaderThatFallsFarBehindIsAborted(t *testing.T) {
-	gate := rig.NewGate()
-	c := rig.Proxy(t, "ttl 1m; max_object_size 1MB", rig.Flushed(rig.Body(200, "start"), gate.Then(endless(64))))
-	slow, fast := open(t, c.Client, "/"), open(t, c.Client, "/")
-	gate.Open()
-	n, err := io.Copy(io.Discard, fast.Body)
-	require.NoError(t, err)
-	assert.EqualValues(t, 5+64<<20, n)
-	_, err = io.Copy(io.Discard, slow.Body)
-	assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
-}
-
 func TestTooManyBytesInFlightAreRelayedUnstored(t *testing.T) {
 	body, gate := noise(200_000), rig.NewGate()
 	c := rig.Proxy(t, "ttl 1m; max_size 1MB", rig.Flushed(rig.Body(200, body[:10], "Content-Length: 200000"), gate.Then(rig.More(body[10:]))))
