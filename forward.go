@@ -148,8 +148,8 @@ func (fw *forwarding) Head(status int, err error) (relay bool) {
 	if fw.standIn != nil {
 		return false
 	}
-	if fw.writer.Detour != nil {
-		out.Reason, out.Stored = outcome.None, fw.seek.stored
+	if fw.seek != nil && fw.seek.stored {
+		out.Reason, out.Stored = outcome.None, true
 	}
 	if fw.sample != nil {
 		fw.sample.Coding, fw.writer.Copy = q.w.Header().Get("Content-Encoding"), fw.sample
@@ -196,6 +196,9 @@ func (fw *forwarding) endProbe(sign admit.Sign, status int, failure rules.Condit
 	case sign.Conclusive && (!q.visitor.QueryDiffers || !rules.IsRedirect(status)):
 		_ = q.h.cache.Put(fw.exchange.HitForMiss(sign.Reason)) // if that fails, something newer is stored
 	}
+	if sign.Reason == outcome.TooLarge && fw.fill.fetch.Waiters().Load() > 0 {
+		fw.shareSeek() // what cannot be stored can still spare the waiters a round trip
+	}
 	fw.fill.fetch.Drop(forWaiters)
 }
 
@@ -203,13 +206,19 @@ func (fw *forwarding) endProbe(sign admit.Sign, status int, failure rules.Condit
 // range of a large body needs no fetch, since its own response starts the entry.
 func (fw *forwarding) startFill() bool {
 	needed := fw.fill.fetch.EndProbe()
-	if needed && fw.seek != nil && fw.status == http.StatusPartialContent {
-		fw.writer.Detour = fw.seek.share()
+	if needed {
+		fw.shareSeek()
 	}
 	if needed && fw.writer.Detour == nil {
 		fw.fill.start()
 	}
 	return needed
+}
+
+func (fw *forwarding) shareSeek() {
+	if fw.seek != nil && fw.status == http.StatusPartialContent {
+		fw.writer.Detour = fw.seek.share()
+	}
 }
 
 // learnOfAsset is endProbe for a visitor with cookies. Its response decides only

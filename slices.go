@@ -121,8 +121,9 @@ func (q *request) newSeek(fill *sharedRequest) *seek {
 	return &seek{q: q, fill: fill, ticket: q.h.cache.Begin(&q.key), origin: q.newRepeater()}
 }
 
-// share stores the head that a 206 stands for, and gives the waiters its body. It
-// returns nil, and does nothing, unless the body is to be kept in slices.
+// share gives the waiters the body of a 206, and stores the head that it stands for
+// if a tier can keep the slices. It returns nil, and does nothing, unless the body
+// is large and can be fetched in parts.
 func (s *seek) share() *relay.Detour {
 	q, x := s.q, s.fill.exchange
 	x.Ticket = s.ticket
@@ -131,13 +132,15 @@ func (s *seek) share() *relay.Detour {
 		return nil
 	}
 	s.reader = q.h.slices().Open(q.r.Context(), r.Entry, s.origin, spool.SentFrom(part.Start), part.End)
-	s.stored = s.ticket.Commit(r.Entry, nil) == nil
+	if r.Store == fetch.Put {
+		s.stored = s.ticket.Commit(r.Entry, nil) == nil
+	}
 	r.Adopted = true
 	s.fill.fetch.Drop(r)
 	s.fill.cancel()
 	return &relay.Detour{In: r.Run, Out: func(w http.ResponseWriter) error {
 		defer s.reader.Close()
-		return respond.CopySliced(w, s.reader)
+		return respond.CopySliced(w, q.r, s.reader)
 	}}
 }
 

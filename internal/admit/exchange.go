@@ -66,7 +66,8 @@ type Exchange struct {
 	deferred          routes.Deferred
 	accept            coding.Accept
 
-	ranged bool // the request has a Range
+	ranged  bool // the request has a Range
+	inParts bool // the response is judged by Part, which sees to its size
 
 	running     *http.Request // the request that those handlers have
 	began, sent time.Time

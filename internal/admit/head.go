@@ -156,7 +156,7 @@ func (x *Exchange) decide(r *fetch.Response, j *judged) {
 
 func (x *Exchange) sizeReason(r *fetch.Response) outcome.Reason {
 	switch m := &r.Meta; {
-	case r.Length > x.block.Settings.MaxObjectSize && !x.fitsDisk(m, r.Length):
+	case r.Length > x.block.Settings.MaxObjectSize && !x.inParts && !x.fitsDisk(m, r.Length):
 		return outcome.TooLarge
 	case len(m.Header)+len(m.SurrogateHeader)+len(m.Replay) > maxHeaderSize:
 		return outcome.HeadersTooLarge

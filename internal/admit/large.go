@@ -62,7 +62,7 @@ func (x *Exchange) Outgrown(r *fetch.Response, size int64) {
 }
 
 // Part judges a 206 as the 200 that it is a part of. The result has a run only if
-// the body is to be kept in slices, and the other parts can be fetched later.
+// the body is large and shareable, and its other parts can be fetched later.
 func (x *Exchange) Part(header http.Header) (r fetch.Response, part slice.Span) {
 	part, length, single := slice.ContentRange(header)
 	// The reply to an If-Range may leave out fields that the client already has.
@@ -74,9 +74,14 @@ func (x *Exchange) Part(header http.Header) (r fetch.Response, part slice.Span) 
 		delete(whole, name)
 	}
 	whole["Content-Length"], whole["Accept-Ranges"] = []string{strconv.FormatInt(length, 10)}, []string{"bytes"}
+	x.inParts = true
 	r = x.head(http.StatusOK, whole, nil)
+	x.inParts = false
 	if slice.Resumable(&r.Meta, length) {
 		x.sliceIfLarge(&r, part)
+	}
+	if length > x.block.Settings.MaxObjectSize && !x.fitsDisk(&r.Meta, length) {
+		r.Decline(fetch.Mark, outcome.TooLarge)
 	}
 	return r, part
 }

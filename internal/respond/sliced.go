@@ -3,7 +3,6 @@ package respond
 import (
 	"io"
 	"net/http"
-	"sync"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/rules"
@@ -35,18 +34,18 @@ func (rs *Responder) OpenSliced(rp *Response, head *store.Entry, open func(start
 }
 
 func (rp *Response) copySliced() {
-	if err := CopySliced(rp.W, rp.sliced); err != nil {
+	if err := CopySliced(rp.W, rp.R, rp.sliced); err != nil {
 		rp.abort()
 	}
 }
 
-var sliceBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
-
 // CopySliced sends all that a reader has to a client.
-func CopySliced(w http.ResponseWriter, r *slice.Reader) error {
-	buffer := sliceBuffers.Get().(*[64 << 10]byte)
-	defer sliceBuffers.Put(buffer)
-	r.BeforeWait = http.NewResponseController(w).Flush
-	_, err := io.CopyBuffer(struct{ io.Writer }{w}, r, buffer[:])
+func CopySliced(w http.ResponseWriter, r *http.Request, body *slice.Reader) error {
+	body.BeforeWait = http.NewResponseController(w).Flush
+	var client io.Writer = w
+	if r.ProtoMajor != 1 || r.TLS != nil { // only a plain socket can be sent a file directly
+		client = struct{ io.Writer }{w}
+	}
+	_, err := body.WriteTo(client)
 	return err
 }

@@ -110,9 +110,11 @@ func (run *Run) put(p *piece, ticket store.Ticket) {
 	if !run.storing {
 		return
 	}
-	if run.source.End == unknownEnd && p.end() > s.Cache.MaxDiskBody() {
+	if s.DiskOnly(run.head.Length) && max(p.end(), run.head.Length) > s.Cache.MaxDiskBody() {
 		run.stopStoring()
-		run.source.TooLarge()
+		if run.source.TooLarge != nil {
+			run.source.TooLarge()
+		}
 		return
 	}
 	// The ticket covers the purges since this slice began, and the head those before.

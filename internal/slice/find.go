@@ -10,7 +10,9 @@ const (
 	// maxFailures bounds the tries for one byte. The last is a request of the
 	// reader's own, which depends on neither the store nor other readers.
 	maxFailures = 4
-	retryAfter  = 250 * time.Millisecond
+	// maxStalled bounds the requests for one slice that a silent origin gets.
+	maxStalled = 3
+	retryAfter = 250 * time.Millisecond
 )
 
 var errGaveUp = errors.New("the rest of the body could not be fetched")
@@ -100,7 +102,16 @@ func (r *Reader) join(start bool) (_ *Run, found bool, err error) {
 // mayTakeOver reports whether a run has stalled, so that another should begin. A
 // lone reader waits on, as it would without the cache.
 func (r *Reader) mayTakeOver(run *Run) bool {
-	return r.resumable && len(r.file.readers) > 1 && run.idle() >= r.slices.Settings.LockAge
+	lockAge, stalled := r.slices.Settings.LockAge, 0
+	if !r.resumable || len(r.file.readers) == 1 || run.idle() < lockAge {
+		return false
+	}
+	for _, other := range r.file.runs {
+		if other.reaches(r.wanted.Start) && other.idle() >= lockAge {
+			stalled++
+		}
+	}
+	return stalled < maxStalled
 }
 
 // await waits until a run brings the next byte, ends or stalls.

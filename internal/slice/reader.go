@@ -30,10 +30,11 @@ type Reader struct {
 	hasGaps  bool       // sent is not all that the client has had
 	failures int        // since the last byte
 
-	source io.ReadCloser // a stored slice or a reply of its own, if it is reading one
-	slice  *store.Entry
-	hold   store.Hold
-	isHeld bool
+	source    io.ReadCloser // a stored slice or a reply of its own, if it is reading one
+	slice     *store.Entry
+	sourceEnd int64 // of a stored slice
+	hold      store.Hold
+	isHeld    bool
 
 	waited, fetched bool
 }
@@ -113,7 +114,7 @@ func (r *Reader) readAtHand(p []byte) (int, error) {
 		}
 	}
 	// Without room to hold a slice, the reader lets go of it while its client reads.
-	if err != nil || !private && (!r.isHeld || r.wanted.Start%Size+int64(n) == r.slice.Length) {
+	if err != nil || !private && (!r.isHeld || r.wanted.Start+int64(n) == r.sourceEnd) {
 		r.closeSource()
 	}
 	return n, r.ctx.Err()
@@ -162,14 +163,15 @@ func (r *Reader) openStored() bool {
 	if body == nil || body.Size() != e.Length || offset >= e.Length {
 		return false
 	}
-	source, err := body.Open(r.ctx, offset, e.Length-offset)
+	n := min(e.Length-offset, r.wanted.End-r.wanted.Start)
+	source, err := body.Open(r.ctx, offset, n)
 	if err != nil {
 		if r.ctx.Err() == nil {
 			r.slices.Cache.Delete(e)
 		}
 		return false
 	}
-	r.source, r.slice = source, e
+	r.source, r.slice, r.sourceEnd = source, e, r.wanted.Start+n
 	r.hold, r.isHeld = r.slices.Cache.Account().Hold(e)
 	return true
 }
