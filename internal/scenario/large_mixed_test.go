@@ -21,7 +21,7 @@ import (
 // Clients read random ranges while the file is replaced and purged. A response may
 // break off, but every byte of it is of the version that its header names.
 func TestRandomReadersOfAChangingFile(t *testing.T) {
-	inEachTier(t, func(t *testing.T, options string) {
+	inEachSlicedTier(t, func(t *testing.T, options string) {
 		d := &download{kind: withRanges, size: 6*mib + 99}
 		c := rig.New(t, rig.NewOrigin(t))
 		c.Origin.Script(d.serve)
@@ -48,7 +48,7 @@ func TestRandomReadersOfAChangingFile(t *testing.T) {
 		}
 		readers.Wait()
 		assert.Positive(t, whole.Load())
-		awaitQuiet(t, c)
+		awaitNothingHeld(t, c)
 	})
 }
 
@@ -76,14 +76,14 @@ func TestSlicedFileSurvivesARestart(t *testing.T) {
 	for _, kind := range []originKind{withRanges, chunked} {
 		t.Run(string(kind), func(t *testing.T) {
 			d := &download{kind: kind, size: 3*mib + 5}
-			c := rig.Proxy(t, onDisk, d.serve)
+			c := rig.Proxy(t, slicedOnDisk, d.serve)
 			if c.Process != nil {
 				t.Skip("it stops the Caddy in this process")
 			}
 			getWhole(t, c.Client, d)
-			awaitQuiet(t, c)
+			awaitNothingHeld(t, c)
 			c.Stop()
-			c.Run(rig.ProxySite(onDisk))
+			c.Run(rig.ProxySite(slicedOnDisk))
 			assert.Contains(t, getWhole(t, c.Client, d), "hit")
 			assert.Equal(t, 1, c.Origin.Count())
 		})
@@ -92,7 +92,7 @@ func TestSlicedFileSurvivesARestart(t *testing.T) {
 
 func TestCompressedStreamGoesOnInSlices(t *testing.T) {
 	d := &download{kind: chunked, size: 3 * mib}
-	c := rig.Proxy(t, onDisk, rig.Flushed(rig.Body(200, "start", html), func(w http.ResponseWriter, _ *http.Request, _ string) {
+	c := rig.Proxy(t, slicedOnDisk, rig.Flushed(rig.Body(200, "start", html), func(w http.ResponseWriter, _ *http.Request, _ string) {
 		_, _ = io.Copy(w, io.NewSectionReader(d.now(), 0, d.size))
 	}))
 	want := "start" + d.now().text(0, d.size)
@@ -103,7 +103,7 @@ func TestCompressedStreamGoesOnInSlices(t *testing.T) {
 
 func TestSeeksShareAFileThatCannotBeStored(t *testing.T) {
 	d, gate := &download{kind: withRanges, size: 2000 * mib}, rig.NewGate()
-	c := rig.Proxy(t, inMemory, gate.Then(d.serve))
+	c := rig.Proxy(t, slicedInMemory, gate.Then(d.serve))
 	crowd := c.Crowd(20, "/", byteRange(1500*mib+7, mib))
 	c.AwaitWaiters(19)
 	gate.Open()

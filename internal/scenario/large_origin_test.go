@@ -154,19 +154,19 @@ func (d *download) holdAt(limit int64) rig.Gate {
 
 // The options under which a file of a few MiB is sliced.
 const (
-	inMemory = "ttl 1m; lock_age 1m"
-	onDisk   = "ttl 1m; lock_age 1m; max_object_size 1MB; disk DIR/cache"
+	slicedInMemory = "ttl 1m; lock_age 1m"
+	slicedOnDisk   = "ttl 1m; lock_age 1m; max_object_size 1MB; disk DIR/cache"
 )
 
-func inEachTier(t *testing.T, scenario func(t *testing.T, options string)) {
-	t.Run("memory", func(t *testing.T) { scenario(t, inMemory) })
-	t.Run("disk", func(t *testing.T) { scenario(t, onDisk) })
+func inEachSlicedTier(t *testing.T, scenario func(t *testing.T, options string)) {
+	t.Run("memory", func(t *testing.T) { scenario(t, slicedInMemory) })
+	t.Run("disk", func(t *testing.T) { scenario(t, slicedOnDisk) })
 }
 
 func byteRange(offset, n int64) string { return fmt.Sprintf("Range: bytes=%d-%d", offset, offset+n-1) }
 
-// awaitQuiet waits until no request is at the origin, and no slice is being fetched or read.
-func awaitQuiet(t *testing.T, c *rig.Caddy) {
+// awaitNothingHeld waits until no request is at the origin, and no slice is being fetched or read.
+func awaitNothingHeld(t *testing.T, c *rig.Caddy) {
 	t.Helper()
 	servers.Until(t, "nothing is held", func() bool {
 		s := c.Stats().Stores[0]

@@ -13,10 +13,10 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 )
 
-const withoutDisk = "ttl 1m; lock_age 1m; max_object_size 1MB"
+const neverSliced = "ttl 1m; lock_age 1m; max_object_size 1MB"
 
 func TestSlowerClientIsNotCutOff(t *testing.T) {
-	for options, requests := range map[string]int{withoutDisk: 2, onDisk: 1} {
+	for options, requests := range map[string]int{neverSliced: 2, slicedOnDisk: 1} {
 		t.Run(options, func(t *testing.T) {
 			d := &download{kind: chunked, size: 24 * mib}
 			gate := d.holdAt(64 << 10)
@@ -26,7 +26,7 @@ func TestSlowerClientIsNotCutOff(t *testing.T) {
 			d.now().ends(t, fast.Body, 0, d.size)
 			d.now().ends(t, slow.Body, 0, d.size)
 			assert.Equal(t, requests, c.Origin.Count())
-			awaitQuiet(t, c)
+			awaitNothingHeld(t, c)
 		})
 	}
 }
@@ -36,7 +36,7 @@ func TestSlowerClientSetsThePaceOfABodyThatDiffersEachTime(t *testing.T) {
 	first, second := &download{kind: chunked, size: 24 * mib}, &download{kind: chunked, size: 24 * mib}
 	second.version.Add(1)
 	gate := first.holdAt(64 << 10)
-	c := rig.Proxy(t, withoutDisk, first.serve, second.serve)
+	c := rig.Proxy(t, neverSliced, first.serve, second.serve)
 	slow, fast := open(t, c.Client, "/"), open(t, c.Client, "/")
 	gate.Open()
 	var reading sync.WaitGroup
@@ -53,7 +53,7 @@ func TestSlowerClientSetsThePaceOfABodyThatDiffersEachTime(t *testing.T) {
 func TestClientThatHasStoppedReadingIsGivenUp(t *testing.T) {
 	first := &download{kind: chunked, size: 24 * mib}
 	gate := first.holdAt(64 << 10)
-	c := rig.Proxy(t, withoutDisk+"; fetch_timeout 1s", first.serve, rig.Reply(410))
+	c := rig.Proxy(t, neverSliced+"; fetch_timeout 1s", first.serve, rig.Reply(410))
 	stopped, fast := open(t, c.Client, "/"), open(t, c.Client, "/")
 	gate.Open()
 	first.now().ends(t, fast.Body, 0, first.size)
@@ -72,9 +72,9 @@ func TestStalledRunIsTakenOver(t *testing.T) {
 
 func TestSlicedFileNeedsNoFreeMemory(t *testing.T) {
 	d := &download{kind: withRanges, size: 24 * mib}
-	c := rig.Proxy(t, onDisk+"; max_size 4MB", d.serve)
+	c := rig.Proxy(t, slicedOnDisk+"; max_size 4MB", d.serve)
 	getPart(t, c.Client, d, 0, 2)
-	awaitQuiet(t, c)
+	awaitNothingHeld(t, c)
 	var responses []*http.Response
 	for _, from := range []int64{0, 6 * mib, 12 * mib} { // there is room for one run
 		responses = append(responses, open(t, c.Client, "/", byteRange(from, d.size-from)))
@@ -87,7 +87,7 @@ func TestSlicedFileNeedsNoFreeMemory(t *testing.T) {
 
 func TestChunkedBodyThatOutgrowsTheDiskPassesThrough(t *testing.T) {
 	d := &download{kind: chunked, size: 20 * mib}
-	c := rig.Proxy(t, withoutDisk+"; disk DIR/cache { max_size 64MB }", d.serve)
+	c := rig.Proxy(t, neverSliced+"; disk DIR/cache { max_size 64MB }", d.serve)
 	getWhole(t, c.Client, d)
 	require.Empty(t, c.Inspect("/").Variants)
 	assert.Equal(t, "too-large", c.Inspect("/").NotStored.Name)

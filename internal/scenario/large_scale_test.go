@@ -31,8 +31,8 @@ func spawnForMeasuring(t *testing.T, options string, step rig.Step) *rig.Caddy {
 	return c.Spawn(rig.ProxySite("ttl 1h; " + options))
 }
 
-// peakResident is the most memory that Caddy's process has had, in MB.
-func peakResident(t *testing.T, c *rig.Caddy) int {
+// peakResidentMB is the most memory that Caddy's process has had, in MB.
+func peakResidentMB(t *testing.T, c *rig.Caddy) int {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", c.Process.ID()))
 	require.NoError(t, err)
 	kib, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
@@ -63,7 +63,7 @@ func TestFullSizeSevenClients(t *testing.T) {
 			})
 		}
 		clients.Wait()
-		transfers, resident := float64(d.sent.Load())/float64(d.size), peakResident(t, c)
+		transfers, resident := float64(d.sent.Load())/float64(d.size), peakResidentMB(t, c)
 		t.Logf("%.3f transfers in %d requests, %d MB resident", transfers, c.Origin.Count(), resident)
 		assert.LessOrEqual(t, transfers, 1.05)
 		assert.Less(t, resident, 200)
@@ -82,7 +82,7 @@ func TestFullSizeTwentyGigabytes(t *testing.T) {
 			for range map[string]int{"stored": 2, "passed": 1}[name] {
 				start := time.Now()
 				downloadAll(t, c, d)
-				t.Logf("%v, %.3f transfers so far, %d MB resident", time.Since(start), float64(d.sent.Load())/float64(d.size), peakResident(t, c))
+				t.Logf("%v, %.3f transfers so far, %d MB resident", time.Since(start), float64(d.sent.Load())/float64(d.size), peakResidentMB(t, c))
 			}
 			getPart(t, c.Client, d, d.size-mib, mib)
 		})
@@ -105,7 +105,7 @@ func TestFullSizeSeeks(t *testing.T) {
 					clients.Go(func() { waits[i] = timeSeek(t, c, d, place, line) })
 				}
 				clients.Wait()
-				awaitQuiet(t, c)
+				awaitNothingHeld(t, c)
 				t.Logf("first bytes after %v to %v; the origin sent %.1f MB in %d responses",
 					slices.Min(waits), slices.Max(waits), float64(d.sent.Load())/1e6, c.Origin.Count())
 			})

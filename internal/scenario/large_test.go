@@ -48,7 +48,7 @@ func TestSevenClientsShareOneTransfer(t *testing.T) {
 		for _, response := range responses {
 			d.now().ends(t, response.Body, 2*mib, d.size)
 		}
-		awaitQuiet(t, c)
+		awaitNothingHeld(t, c)
 		assert.Contains(t, getWhole(t, c.Client, d), "hit")
 		getPart(t, c.Client, d, 5*mib-3, mib+7).Is(206, "", "hit")
 		assert.Equal(t, 1, c.Origin.Count())
@@ -56,14 +56,14 @@ func TestSevenClientsShareOneTransfer(t *testing.T) {
 		require.Len(t, variants, 1)
 		assert.Equal(t, d.size, variants[0].Size)
 	}
-	t.Run("memory", func(t *testing.T) { run(t, inMemory, withRanges) })
+	t.Run("memory", func(t *testing.T) { run(t, slicedInMemory, withRanges) })
 	for _, kind := range originKinds {
-		t.Run(string(kind), func(t *testing.T) { run(t, onDisk, kind) })
+		t.Run(string(kind), func(t *testing.T) { run(t, slicedOnDisk, kind) })
 	}
 }
 
 func TestSeeksIntoOnePlaceShareOneRequest(t *testing.T) {
-	inEachTier(t, func(t *testing.T, options string) {
+	inEachSlicedTier(t, func(t *testing.T, options string) {
 		const place = 12*mib + 54321
 		d, gate := &download{kind: withRanges, size: 15 * mib}, rig.NewGate()
 		c := rig.Proxy(t, options, gate.Then(d.serve))
@@ -77,7 +77,7 @@ func TestSeeksIntoOnePlaceShareOneRequest(t *testing.T) {
 		// A seek elsewhere fetches its slice and no other.
 		getPart(t, c.Client, d, 7*mib+5, 10).Is(206, "", "fwd=partial")
 		assert.Equal(t, "bytes=7340032-8388607", c.Origin.Last().Header.Get("Range"))
-		awaitQuiet(t, c)
+		awaitNothingHeld(t, c)
 		getPart(t, c.Client, d, 7*mib+500, 1000).Is(206, "", "hit")
 		assert.Equal(t, 2, c.Origin.Count())
 		getWhole(t, c.Client, d)
@@ -88,7 +88,7 @@ func TestSeekThatStallsOrLeavesHoldsNobodyUp(t *testing.T) {
 	for _, leaves := range []bool{false, true} {
 		d := &download{kind: withRanges, size: 30 * mib}
 		t.Run(fmt.Sprint("leaves ", leaves), func(t *testing.T) {
-			c := rig.Proxy(t, onDisk, d.serve)
+			c := rig.Proxy(t, slicedOnDisk, d.serve)
 			first := open(t, c.Client, "/", "Range: bytes=100-")
 			second := open(t, c.Client, "/", "Range: bytes=100-")
 			if leaves {
@@ -98,7 +98,7 @@ func TestSeekThatStallsOrLeavesHoldsNobodyUp(t *testing.T) {
 			if !leaves {
 				d.now().ends(t, first.Body, 100, d.size)
 			}
-			awaitQuiet(t, c)
+			awaitNothingHeld(t, c)
 		})
 	}
 }
@@ -108,7 +108,7 @@ func TestSeekDoesNotWaitForTheBytesBeforeIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			d := &download{kind: withRanges, size: fileSize, lines: lines}
 			d.holdAt(mib)
-			c := rig.Proxy(t, inMemory, d.serve)
+			c := rig.Proxy(t, slicedInMemory, d.serve)
 			d.now().is(t, open(t, c.Client, "/").Body, 0, 1000)
 			getPart(t, c.Client, d, d.size-1000, 1000)
 		})
@@ -116,7 +116,7 @@ func TestSeekDoesNotWaitForTheBytesBeforeIt(t *testing.T) {
 }
 
 func TestRangesAndConditionsOfASlicedFile(t *testing.T) {
-	inEachTier(t, func(t *testing.T, options string) {
+	inEachSlicedTier(t, func(t *testing.T, options string) {
 		d := &download{kind: withRanges, size: fileSize}
 		c := rig.Proxy(t, options, d.serve)
 		getPart(t, c.Client, d, 0, 2).Is(206, "", "stored")
@@ -137,16 +137,16 @@ func TestRangesAndConditionsOfASlicedFile(t *testing.T) {
 			d.now().ends(t, part, offset, offset+10)
 		}
 		getWhole(t, c.Client, d, "Range: bytes=5-9", `If-Range: "other"`)
-		awaitQuiet(t, c)
+		awaitNothingHeld(t, c)
 	})
 }
 
 func TestReplacedFileIsNeverMixed(t *testing.T) {
-	inEachTier(t, func(t *testing.T, options string) {
+	inEachSlicedTier(t, func(t *testing.T, options string) {
 		d := &download{kind: withRanges, size: fileSize}
 		c := rig.Proxy(t, options, d.serve)
 		getPart(t, c.Client, d, 0, 2*mib)
-		awaitQuiet(t, c)
+		awaitNothingHeld(t, c)
 		old := d.now()
 		d.version.Add(1)
 		same, err := old.compare(open(t, c.Client, "/").Body, 0, -1)
@@ -164,7 +164,7 @@ func TestReplacedFileIsNeverMixed(t *testing.T) {
 }
 
 func TestFileServerIsSliced(t *testing.T) {
-	inEachTier(t, func(t *testing.T, options string) {
+	inEachSlicedTier(t, func(t *testing.T, options string) {
 		d := &download{size: fileSize}
 		c := rig.Start(t, "cache { "+options+" }; root DIR/www; rewrite /a.mp4; file_server")
 		path := c.Write("www/a.mp4", d.now().text(0, d.size))
@@ -180,12 +180,12 @@ func TestFileServerIsSliced(t *testing.T) {
 }
 
 func TestPurgeRemovesSlices(t *testing.T) {
-	inEachTier(t, func(t *testing.T, options string) {
+	inEachSlicedTier(t, func(t *testing.T, options string) {
 		d := &download{kind: withLength, size: fileSize, lines: []string{`Etag: "same"`, "Accept-Ranges: bytes", "Cache-Tag: film"}}
 		c := rig.Proxy(t, options, d.serve)
 		getWhole(t, c.Client, d)
 		for i, purge := range []string{`{"urls": ["` + c.URL("/") + `"]}`, `{"tags": ["film"]}`, ""} {
-			awaitQuiet(t, c)
+			awaitNothingHeld(t, c)
 			d.version.Add(1) // only the purge tells of it
 			if purge == "" {
 				c.Send("DELETE", "/", "")
@@ -201,9 +201,9 @@ func TestPurgeDoesNotCutADownloadOff(t *testing.T) {
 	for _, kind := range originKinds {
 		t.Run(string(kind), func(t *testing.T) {
 			d := &download{kind: kind, size: 24 * mib}
-			c := rig.Proxy(t, onDisk, d.serve)
+			c := rig.Proxy(t, slicedOnDisk, d.serve)
 			getWhole(t, c.Client, d)
-			awaitQuiet(t, c)
+			awaitNothingHeld(t, c)
 			response := open(t, c.Client, "/")
 			c.Purge(`{"all": true}`)
 			d.now().ends(t, response.Body, 0, d.size)
@@ -213,7 +213,7 @@ func TestPurgeDoesNotCutADownloadOff(t *testing.T) {
 }
 
 func TestRevalidationKeepsSlices(t *testing.T) {
-	inEachTier(t, func(t *testing.T, options string) {
+	inEachSlicedTier(t, func(t *testing.T, options string) {
 		d := &download{kind: withRanges, size: fileSize, lines: []string{"Cache-Control: max-age=0"}}
 		c := rig.Proxy(t, options, d.serve)
 		getWhole(t, c.Client, d)
@@ -228,7 +228,7 @@ func TestRevalidationKeepsSlices(t *testing.T) {
 }
 
 func TestStaleSlicedFileOutlivesItsOrigin(t *testing.T) {
-	inEachTier(t, func(t *testing.T, options string) {
+	inEachSlicedTier(t, func(t *testing.T, options string) {
 		d := &download{kind: withRanges, size: fileSize, lines: []string{"Cache-Control: max-age=60, stale-if-error=600"}}
 		c := rig.Proxy(t, options, d.serve, rig.Reply(503))
 		getWhole(t, c.Client, d)
@@ -240,7 +240,7 @@ func TestStaleSlicedFileOutlivesItsOrigin(t *testing.T) {
 }
 
 func TestVariantsHaveTheirOwnSlices(t *testing.T) {
-	inEachTier(t, func(t *testing.T, options string) {
+	inEachSlicedTier(t, func(t *testing.T, options string) {
 		files := map[string]*download{}
 		for i, language := range []string{"en", "de"} {
 			files[language] = &download{kind: withRanges, size: fileSize, lines: []string{"Vary: Accept-Language"}}
@@ -261,7 +261,7 @@ func TestVariantsHaveTheirOwnSlices(t *testing.T) {
 func TestSlicesKeepTheRulesOfSharing(t *testing.T) {
 	t.Run("private", func(t *testing.T) {
 		d := &download{kind: withRanges, size: fileSize, lines: []string{private}}
-		c := rig.Proxy(t, onDisk, d.serve)
+		c := rig.Proxy(t, slicedOnDisk, d.serve)
 		for range 2 {
 			getPart(t, c.Client, d, 5*mib+1, 10).Is(206, "", "detail=private")
 		}
@@ -270,7 +270,7 @@ func TestSlicesKeepTheRulesOfSharing(t *testing.T) {
 	t.Run("credentials", func(t *testing.T) {
 		anonymous, own := &download{kind: withRanges, size: fileSize, lines: []string{public}}, &download{kind: withRanges, size: fileSize, lines: []string{public}}
 		own.version.Store(7)
-		c := rig.Proxy(t, onDisk+"; ignore_query tracking", func(w http.ResponseWriter, r *http.Request, _ string) {
+		c := rig.Proxy(t, slicedOnDisk+"; ignore_query tracking", func(w http.ResponseWriter, r *http.Request, _ string) {
 			if r.Header["Cookie"] != nil || r.Header["Authorization"] != nil || r.URL.RawQuery != "" {
 				own.serve(w, r, "")
 			} else {
@@ -291,7 +291,7 @@ func TestSlicesKeepTheRulesOfSharing(t *testing.T) {
 	})
 	t.Run("turned private", func(t *testing.T) {
 		d, later := &download{kind: withRanges, size: fileSize}, &download{kind: withRanges, size: fileSize, lines: []string{private}}
-		c := rig.Proxy(t, onDisk, d.serve, later.serve)
+		c := rig.Proxy(t, slicedOnDisk, d.serve, later.serve)
 		getPart(t, c.Client, d, 0, mib)
 		getWhole(t, c.Client, d)
 		assert.Empty(t, c.Inspect("/").Variants)
@@ -301,7 +301,7 @@ func TestSlicesKeepTheRulesOfSharing(t *testing.T) {
 func TestOneTimeLinkIsSpentOnce(t *testing.T) {
 	for _, kind := range originKinds {
 		t.Run(string(kind), func(t *testing.T) {
-			inEachTier(t, func(t *testing.T, options string) {
+			inEachSlicedTier(t, func(t *testing.T, options string) {
 				d := &download{kind: kind, size: fileSize}
 				c := rig.Proxy(t, options, d.serve, rig.Reply(410))
 				getWhole(t, c.Client, d)
@@ -311,7 +311,7 @@ func TestOneTimeLinkIsSpentOnce(t *testing.T) {
 	}
 	t.Run("range", func(t *testing.T) {
 		d := &download{kind: withRanges, size: fileSize}
-		c := rig.Proxy(t, onDisk, d.serve, rig.Reply(410))
+		c := rig.Proxy(t, slicedOnDisk, d.serve, rig.Reply(410))
 		getPart(t, c.Client, d, 77, d.size-77)
 		assert.Equal(t, 1, c.Origin.Count())
 	})
@@ -327,10 +327,10 @@ func TestDownloadThatBreaksOff(t *testing.T) {
 					once.Do(func() { panic(http.ErrAbortHandler) })
 				}
 			}
-			c := rig.Proxy(t, onDisk, d.serve)
+			c := rig.Proxy(t, slicedOnDisk, d.serve)
 			getWhole(t, c.Client, d) // the rest is fetched again
 			getWhole(t, c.Client, d)
-			awaitQuiet(t, c)
+			awaitNothingHeld(t, c)
 		})
 	}
 }
@@ -339,11 +339,11 @@ func TestAbandonedDownloadIsNotFetched(t *testing.T) {
 	for _, kind := range originKinds {
 		t.Run(string(kind), func(t *testing.T) {
 			d := &download{kind: kind, size: 1000 * mib}
-			c := rig.Proxy(t, onDisk, d.serve)
+			c := rig.Proxy(t, slicedOnDisk, d.serve)
 			response := open(t, c.Client, "/")
 			d.now().is(t, response.Body, 0, 2*mib)
 			response.Body.Close()
-			awaitQuiet(t, c)
+			awaitNothingHeld(t, c)
 			assert.Less(t, d.sent.Load(), int64(100*mib))
 			assert.Equal(t, kind == withRanges, len(c.Inspect("/").Variants) == 1, "only a file that can be completed stays")
 		})
