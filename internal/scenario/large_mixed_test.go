@@ -48,7 +48,7 @@ func TestRandomReadersOfAChangingFile(t *testing.T) {
 		}
 		readers.Wait()
 		assert.Positive(t, whole.Load())
-		awaitNothingHeld(t, c)
+		awaitSlicesIdle(t, c)
 	})
 }
 
@@ -81,7 +81,7 @@ func TestSlicedFileSurvivesARestart(t *testing.T) {
 				t.Skip("it stops the Caddy in this process")
 			}
 			getWhole(t, c.Client, d)
-			awaitNothingHeld(t, c)
+			awaitSlicesIdle(t, c)
 			c.Stop()
 			c.Run(rig.ProxySite(slicedOnDisk))
 			assert.Contains(t, getWhole(t, c.Client, d), "hit")

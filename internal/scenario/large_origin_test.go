@@ -165,8 +165,8 @@ func inEachSlicedTier(t *testing.T, scenario func(t *testing.T, options string))
 
 func byteRange(offset, n int64) string { return fmt.Sprintf("Range: bytes=%d-%d", offset, offset+n-1) }
 
-// awaitNothingHeld waits until no request is at the origin, and no slice is being fetched or read.
-func awaitNothingHeld(t *testing.T, c *rig.Caddy) {
+// awaitSlicesIdle waits until no request is at the origin, and no slice is being fetched or read.
+func awaitSlicesIdle(t *testing.T, c *rig.Caddy) {
 	t.Helper()
 	servers.Until(t, "nothing is held", func() bool {
 		s := c.Stats().Stores[0]

@@ -26,7 +26,7 @@ func TestSlowerClientIsNotCutOff(t *testing.T) {
 			d.now().ends(t, fast.Body, 0, d.size)
 			d.now().ends(t, slow.Body, 0, d.size)
 			assert.Equal(t, requests, c.Origin.Count())
-			awaitNothingHeld(t, c)
+			awaitSlicesIdle(t, c)
 		})
 	}
 }
@@ -74,7 +74,7 @@ func TestSlicedFileNeedsNoFreeMemory(t *testing.T) {
 	d := &download{kind: withRanges, size: 24 * mib}
 	c := rig.Proxy(t, slicedOnDisk+"; max_size 4MB", d.serve)
 	getPart(t, c.Client, d, 0, 2)
-	awaitNothingHeld(t, c)
+	awaitSlicesIdle(t, c)
 	var responses []*http.Response
 	for _, from := range []int64{0, 6 * mib, 12 * mib} { // there is room for one run
 		responses = append(responses, open(t, c.Client, "/", byteRange(from, d.size-from)))

@@ -105,7 +105,7 @@ func TestFullSizeSeeks(t *testing.T) {
 					clients.Go(func() { waits[i] = timeSeek(t, c, d, place, line) })
 				}
 				clients.Wait()
-				awaitNothingHeld(t, c)
+				awaitSlicesIdle(t, c)
 				t.Logf("first bytes after %v to %v; the origin sent %.1f MB in %d responses",
 					slices.Min(waits), slices.Max(waits), float64(d.sent.Load())/1e6, c.Origin.Count())
 			})

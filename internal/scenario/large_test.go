@@ -48,7 +48,7 @@ func TestSevenClientsShareOneTransfer(t *testing.T) {
 		for _, response := range responses {
 			d.now().ends(t, response.Body, 2*mib, d.size)
 		}
-		awaitNothingHeld(t, c)
+		awaitSlicesIdle(t, c)
 		assert.Contains(t, getWhole(t, c.Client, d), "hit")
 		getPart(t, c.Client, d, 5*mib-3, mib+7).Is(206, "", "hit")
 		assert.Equal(t, 1, c.Origin.Count())
@@ -77,7 +77,7 @@ func TestSeeksIntoOnePlaceShareOneRequest(t *testing.T) {
 		// A seek elsewhere fetches its slice and no other.
 		getPart(t, c.Client, d, 7*mib+5, 10).Is(206, "", "fwd=partial")
 		assert.Equal(t, "bytes=7340032-8388607", c.Origin.Last().Header.Get("Range"))
-		awaitNothingHeld(t, c)
+		awaitSlicesIdle(t, c)
 		getPart(t, c.Client, d, 7*mib+500, 1000).Is(206, "", "hit")
 		assert.Equal(t, 2, c.Origin.Count())
 		getWhole(t, c.Client, d)
@@ -98,7 +98,7 @@ func TestSeekThatStallsOrLeavesHoldsNobodyUp(t *testing.T) {
 			if !leaves {
 				d.now().ends(t, first.Body, 100, d.size)
 			}
-			awaitNothingHeld(t, c)
+			awaitSlicesIdle(t, c)
 		})
 	}
 }
@@ -137,7 +137,7 @@ func TestRangesAndConditionsOfASlicedFile(t *testing.T) {
 			d.now().ends(t, part, offset, offset+10)
 		}
 		getWhole(t, c.Client, d, "Range: bytes=5-9", `If-Range: "other"`)
-		awaitNothingHeld(t, c)
+		awaitSlicesIdle(t, c)
 	})
 }
 
@@ -146,7 +146,7 @@ func TestReplacedFileIsNeverMixed(t *testing.T) {
 		d := &download{kind: withRanges, size: fileSize}
 		c := rig.Proxy(t, options, d.serve)
 		getPart(t, c.Client, d, 0, 2*mib)
-		awaitNothingHeld(t, c)
+		awaitSlicesIdle(t, c)
 		old := d.now()
 		d.version.Add(1)
 		same, err := old.compare(open(t, c.Client, "/").Body, 0, -1)
@@ -185,7 +185,7 @@ func TestPurgeRemovesSlices(t *testing.T) {
 		c := rig.Proxy(t, options, d.serve)
 		getWhole(t, c.Client, d)
 		for i, purge := range []string{`{"urls": ["` + c.URL("/") + `"]}`, `{"tags": ["film"]}`, ""} {
-			awaitNothingHeld(t, c)
+			awaitSlicesIdle(t, c)
 			d.version.Add(1) // only the purge tells of it
 			if purge == "" {
 				c.Send("DELETE", "/", "")
@@ -203,7 +203,7 @@ func TestPurgeDoesNotCutADownloadOff(t *testing.T) {
 			d := &download{kind: kind, size: 24 * mib}
 			c := rig.Proxy(t, slicedOnDisk, d.serve)
 			getWhole(t, c.Client, d)
-			awaitNothingHeld(t, c)
+			awaitSlicesIdle(t, c)
 			response := open(t, c.Client, "/")
 			c.Purge(`{"all": true}`)
 			d.now().ends(t, response.Body, 0, d.size)
@@ -330,7 +330,7 @@ func TestDownloadThatBreaksOff(t *testing.T) {
 			c := rig.Proxy(t, slicedOnDisk, d.serve)
 			getWhole(t, c.Client, d) // the rest is fetched again
 			getWhole(t, c.Client, d)
-			awaitNothingHeld(t, c)
+			awaitSlicesIdle(t, c)
 		})
 	}
 }
@@ -343,7 +343,7 @@ func TestAbandonedDownloadIsNotFetched(t *testing.T) {
 			response := open(t, c.Client, "/")
 			d.now().is(t, response.Body, 0, 2*mib)
 			response.Body.Close()
-			awaitNothingHeld(t, c)
+			awaitSlicesIdle(t, c)
 			assert.Less(t, d.sent.Load(), int64(100*mib))
 			assert.Equal(t, kind == withRanges, len(c.Inspect("/").Variants) == 1, "only a file that can be completed stays")
 		})
