@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -109,8 +110,9 @@ func (d *download) now() generated { return generated(d.version.Load()) }
 func (d *download) serve(w http.ResponseWriter, r *http.Request, _ string) {
 	file := d.now()
 	content := io.NewSectionReader(file, 0, d.size)
-	w.Header().Set("Content-Type", "video/mp4")
+
 	rig.SetFields(w.Header(), d.lines)
+	w.Header().Set("Content-Type", cmp.Or(w.Header().Get("Content-Type"), "video/mp4"))
 	counted := &countedWriter{ResponseWriter: w, d: d, r: r}
 	switch d.kind {
 	case withRanges:

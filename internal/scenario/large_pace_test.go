@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/rig"
 	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 )
@@ -117,6 +118,28 @@ func TestSecondNodeDoesNotWaitForALongDownload(t *testing.T) {
 			if kind == withRanges {
 				assert.Equal(t, 1, origin.Count())
 			}
+		})
+	}
+}
+
+func TestSlowerClientOfACompressedStreamHoldsNobodyUp(t *testing.T) {
+	for name, options := range map[string]string{"gzip": neverSliced, "br": neverSliced, "zstd": slicedOnDisk} {
+		t.Run(name, func(t *testing.T) {
+			d := &download{kind: chunked, size: 16 * mib, lines: []string{"Content-Type: text/csv"}}
+			gate := d.holdAt(64 << 10)
+			c := rig.Proxy(t, options+"; fetch_timeout 1h", d.serve)
+			slow, fast := open(t, c.Client, "/", "Accept-Encoding: "+name), open(t, c.Client, "/", "Accept-Encoding: "+name)
+			gate.Open()
+			for _, response := range []*http.Response{fast, slow} {
+				require.Equal(t, name, response.Header.Get("Content-Encoding"))
+				sent, _ := coding.Parse(name)
+				require.NoError(t, coding.WithDecoder(sent, response.Body, func(plain io.Reader) error {
+					d.now().ends(t, plain, 0, d.size)
+					return nil
+				}))
+			}
+			assert.Equal(t, options == slicedOnDisk, c.Origin.Count() == 1)
+			awaitSlicesIdle(t, c)
 		})
 	}
 }

@@ -111,8 +111,12 @@ func (s Store) refetch(ctx context.Context, origin Origin, m *store.Meta, length
 		err = errChanged
 	}
 	rest := &remainder{body: reply.Body, position: part.Start, end: end, cancel: func() { cancel(nil) }}
+	same := false
 	if err == nil {
-		err = rest.skip(sent, !resumable, func() { watchdog.Reset(s.Settings.FetchTimeout) })
+		same, err = sent.Skip(rest, part.Start, func() { watchdog.Reset(s.Settings.FetchTimeout) })
+	}
+	if err == nil && !same && !resumable {
+		err = errChanged
 	}
 	if err != nil {
 		_ = rest.Close() // it never fails
@@ -145,28 +149,4 @@ func (r *remainder) Read(p []byte) (int, error) {
 func (r *remainder) Close() error {
 	r.cancel()
 	return r.body.Close()
-}
-
-// skip reads up to the end of what was sent. With compare set, it fails with
-// errChanged unless it meets the same bytes.
-func (r *remainder) skip(sent spool.Sent, compare bool, progress func()) error {
-	seen, buffer := spool.SentFrom(sent.Start), make([]byte, 32<<10)
-	for _, stop := range [...]int64{sent.Start, sent.End} {
-		for r.position < stop {
-			n, err := r.Read(buffer[:min(int64(len(buffer)), stop-r.position)])
-			if stop == sent.End && r.position > sent.Start {
-				seen.Add(buffer[:n])
-			}
-			if err == io.EOF && r.position < stop {
-				return errChanged
-			} else if err != nil && err != io.EOF {
-				return err
-			}
-			progress()
-		}
-	}
-	if compare && seen != sent {
-		return errChanged
-	}
-	return nil
 }

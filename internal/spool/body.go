@@ -64,7 +64,7 @@ type Body struct {
 	moved          func() // see Divert
 
 	recodeMu sync.Mutex
-	recoded  [coding.Count]*Body
+	recoded  [coding.Count]*conversion
 }
 
 type chunk struct {

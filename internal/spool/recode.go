@@ -3,6 +3,7 @@ package spool
 import (
 	"context"
 	"io"
+	"sync"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 )
@@ -16,37 +17,62 @@ func (b *Body) OpenAs(ctx context.Context, from, to coding.Coding, resume Resume
 	}
 	b.recodeMu.Lock()
 	defer b.recodeMu.Unlock()
-	if b.recoded[to] != nil {
-		return b.recoded[to].Open(ctx)
+	if c := b.recoded[to]; c != nil {
+		return c.body.open(ctx, c.resumeBy(resume))
 	}
-	cost, budget := coding.DecoderSize(from, -1), b.opts.Budget
-	if to != coding.Identity {
-		cost += coding.EncoderSize
-	}
-	// A gzip decoder is small, and a client that accepts no coding depends on it.
-	if (from != coding.Gzip || to != coding.Identity) && !budget.fits(cost) {
+	c := &conversion{from: from, to: to}
+	giveBack := c.takeMemory(&b.opts)
+	if giveBack == nil {
 		return nil
 	}
-	budget.move(b.opts.Site, 0, cost)
 	wanted, unwanted := context.WithCancel(context.Background())
 	release := func() {
 		unwanted()
-		budget.move(b.opts.Site, 0, -cost)
+		giveBack()
 	}
 	source := b.open(wanted, resume)
 	if source == nil {
 		release()
 		return nil
 	}
-	recoded := New(Options{Budget: budget, Site: b.opts.Site, Length: -1, Keep: b.Kept(), Limit: b.opts.Limit, Patience: b.opts.Patience, Deserted: unwanted})
-	b.recoded[to] = recoded
-	reader := recoded.Open(ctx)
+	opts := b.opts
+	opts.Length, opts.Keep, opts.Deserted = -1, b.Kept(), unwanted
+	c.body, b.recoded[to] = New(opts), c
+	reader := c.body.open(ctx, c.resumeBy(resume))
 	go func() {
 		defer release()
 		defer source.Close()
-		recoded.Close(recode(follower{recoded, b}, source, from, to))
+		c.body.Close(c.recode(follower{c.body, b}, source, func(encoder coding.Encoder) io.Writer {
+			logged := &flushLogger{encoder: encoder, c: c}
+			source.BeforeWait = logged.flush
+			return logged
+		}))
 	}()
 	return reader
+}
+
+// conversion is a body in another coding.
+type conversion struct {
+	from, to coding.Coding
+	body     *Body
+
+	mu      sync.Mutex
+	flushes []int64 // the plain offsets at which the encoder was flushed
+}
+
+// takeMemory counts a decoder and an encoder in the budget, and returns the function
+// that undoes that. It returns nil if there is no room.
+func (c *conversion) takeMemory(opts *Options) (giveBack func()) {
+	cost := coding.DecoderSize(c.from, -1)
+	if c.to != coding.Identity {
+		cost += coding.EncoderSize
+	}
+	// A gzip decoder is small, and a client that accepts no coding depends on it.
+	if (c.from != coding.Gzip || c.to != coding.Identity) && !opts.Budget.fits(cost) {
+		return nil
+	}
+	opts.Budget.move(opts.Site, 0, cost)
+	return func() { opts.Budget.move(opts.Site, 0, -cost) }
 }
 
 // follower writes a body that is kept only as long as its source is. A kept
@@ -60,15 +86,15 @@ func (f follower) Write(p []byte) (int, error) {
 	return f.recoded.Write(p)
 }
 
-func recode(w io.Writer, source *Reader, from, to coding.Coding) error {
-	return coding.WithDecoder(from, source, func(plain io.Reader) error {
-		if to == coding.Identity {
+// recode converts source to w. If there is an encoder, it is written through wrap.
+func (c *conversion) recode(w io.Writer, source io.Reader, wrap func(coding.Encoder) io.Writer) error {
+	return coding.WithDecoder(c.from, source, func(plain io.Reader) error {
+		if c.to == coding.Identity {
 			_, err := coding.Copy(w, plain)
 			return err
 		}
-		return coding.WithEncoder(to, w, func(encoder coding.Encoder) error {
-			source.BeforeWait = encoder.Flush
-			_, err := coding.Copy(encoder, plain)
+		return coding.WithEncoder(c.to, w, func(encoder coding.Encoder) error {
+			_, err := coding.Copy(wrap(encoder), plain)
 			return err
 		})
 	})

@@ -34,6 +34,28 @@ func (s *Sent) Add(p []byte) {
 	s.ieee, s.castagnoli = crc32.Update(s.ieee, crc32.IEEETable, p), crc32.Update(s.castagnoli, castagnoli, p)
 }
 
+// Skip reads from a body that is at offset up to the end of the span, and reports
+// whether it met the same bytes. It calls progress after each read.
+func (s Sent) Skip(body io.Reader, offset int64, progress func()) (same bool, err error) {
+	seen, buffer := SentFrom(s.Start), make([]byte, 32<<10)
+	for offset < s.End && err == nil {
+		stop, n := s.End, 0
+		if offset < s.Start {
+			stop = s.Start
+		}
+		n, err = body.Read(buffer[:min(int64(len(buffer)), stop-offset)])
+		if offset >= s.Start {
+			seen.Add(buffer[:n])
+		}
+		offset += int64(n)
+		progress()
+	}
+	if err == io.EOF {
+		err = nil
+	}
+	return offset == s.End && seen == s, err
+}
+
 // Divert ends a body that still has all its bytes, and returns them. Its readers
 // go on through their Resume. When the last has done so or left, moved is called.
 func (b *Body) Divert(moved func()) (written [][]byte) {
