@@ -8,7 +8,6 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/purge"
-	"github.com/breakwater-cache/breakwater/store/disk"
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
 
@@ -40,12 +39,10 @@ func (b backend) Stores() []admin.Store {
 	b.app.start()
 	var stores []admin.Store
 	for _, s := range b.app.storages {
-		stores = append(stores, admin.Store{Memory: s.cache.Memory(), Redis: s.redis, InFlight: s.budget.Used()})
+		stores = append(stores, admin.Store{Memory: s.cache.Memory(), Disk: s.disk, Redis: s.redis, InFlight: s.budget.Used()})
 	}
 	return stores
 }
-
-func (b backend) Disk(store int) *disk.Store { return b.app.storages[store].disk }
 
 // origins returns the limits that the block's requests can meet.
 func (h *Handler) origins() []*limit.Origin {
@@ -69,5 +66,3 @@ func (b backend) Purges() uint64                              { return b.runtime
 func (b backend) AddIDs(known redis.IDs) error                { return b.runtime().addIDs(known) }
 func (b backend) NormalizedURIs(u *url.URL) []string          { return b.runtime().normalizedURIs(u) }
 func (b backend) LastReason(host, uri string) outcome.Reason  { return b.runtime().notes.Get(host, uri) }
-
-var _ admin.DiskBackend = backend{}

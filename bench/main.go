@@ -52,6 +52,7 @@ func main() {
 	runDrills()
 	runOverload()
 	runBounds()
+	runDisk()
 	runScale()
 }
 

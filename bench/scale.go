@@ -52,6 +52,8 @@ var scale = []drill{
 	}},
 	{"1,000,000 entries, memory store", setup{megabytes: 4000}, tagged, million},
 	{"1,000,000 entries, Redis store", setup{megabytes: 4000, redis: true}, tagged, million},
+	{"100,000 entries on disk: first hit after kill -9; heap", setup{}, fixed(200, small[:200]), restartOnDisk(100_000)},
+	{"1,000,000 entries on disk: first hit after kill -9; heap", setup{}, fixed(200, small[:200]), restartOnDisk(1_000_000)},
 }
 
 func runScale() {

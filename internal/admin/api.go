@@ -20,6 +20,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/purge"
 	"github.com/breakwater-cache/breakwater/internal/routes"
 	"github.com/breakwater-cache/breakwater/internal/stats"
+	"github.com/breakwater-cache/breakwater/store/disk"
 	"github.com/breakwater-cache/breakwater/store/memory"
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
@@ -65,6 +66,7 @@ type Filter struct {
 // Store is a memory tier and the Redis behind it, if any.
 type Store struct {
 	Memory   *memory.Store
+	Disk     *disk.Store
 	Redis    *redis.Store
 	InFlight int64
 }

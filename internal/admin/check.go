@@ -49,7 +49,7 @@ func check(b Backend) Report {
 		findings = append(findings, checkFilters(block.Filters)...)
 		findings = append(findings, checkLock(s), checkStale(s))
 		findings = append(findings, checkRedis(s, stores[block.Store])...)
-		findings = append(findings, checkDisk(diskOf(b, block.Store))...)
+		findings = append(findings, checkDisk(stores[block.Store].Disk)...)
 		findings = append(findings, checkCap(s))
 		findings = append(findings, checkGuards(&block)...)
 		findings = append(findings, checkCookies(&block))

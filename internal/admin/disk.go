@@ -7,19 +7,6 @@ import (
 	"github.com/breakwater-cache/breakwater/store/disk"
 )
 
-// DiskBackend is a Backend whose stores may have disk tiers.
-type DiskBackend interface {
-	// Disk returns the tier of the store with this index in Stores, or nil.
-	Disk(store int) *disk.Store
-}
-
-func diskOf(b Backend, store int) *disk.Store {
-	if disks, ok := b.(DiskBackend); ok {
-		return disks.Disk(store)
-	}
-	return nil
-}
-
 func (in *Inspection) addFromDisk(entries []*store.Entry, err error) {
 	for _, e := range entries {
 		in.add(e, "disk")

@@ -57,7 +57,7 @@ func inspect(b Backend, text string) (*Inspection, error) {
 		if noted := b.LastReason(host, uri); noted != outcome.None {
 			reason = noted
 		}
-		for i, s := range b.Stores() {
+		for _, s := range b.Stores() {
 			for _, e := range s.Memory.Entries(host, uri) {
 				if !e.InMemory() {
 					in.add(e, "disk") // memory has only its header
@@ -67,8 +67,8 @@ func inspect(b Backend, text string) (*Inspection, error) {
 					reason = e.Reason
 				}
 			}
-			if tier := diskOf(b, i); tier != nil {
-				in.addFromDisk(tier.Entries(host, uri))
+			if s.Disk != nil {
+				in.addFromDisk(s.Disk.Entries(host, uri))
 			}
 			if s.Redis != nil {
 				in.addShared(s.Redis.Entries(host, uri))

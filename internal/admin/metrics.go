@@ -24,7 +24,7 @@ func (c Collector) Collect(metrics chan<- prometheus.Metric) {
 		collectBlock(emitter{metrics, prometheus.Labels{"cache": group[0].Name}}, group)
 	}
 	for i, s := range c.Backend.Stores() {
-		collectStore(emitter{metrics, prometheus.Labels{"store": strconv.Itoa(i)}}, s.stats(diskOf(c.Backend, i)))
+		collectStore(emitter{metrics, prometheus.Labels{"store": strconv.Itoa(i)}}, s.stats())
 	}
 	emitter{metrics, nil}.count("purges_total", "Purges asked of this node.", c.Backend.Purges())
 }

@@ -100,8 +100,8 @@ func statsOf(b Backend) Stats {
 		}
 		s.Caches = append(s.Caches, c)
 	}
-	for i, st := range b.Stores() {
-		s.Stores = append(s.Stores, st.stats(diskOf(b, i)))
+	for _, st := range b.Stores() {
+		s.Stores = append(s.Stores, st.stats())
 		for _, e := range st.Memory.Hottest(hottestCount) {
 			s.Hottest = append(s.Hottest, HotPage{urlOf(&e.Key), e.Hits.Load(), e.Length, seconds(e.Remaining(s.Time))})
 		}
@@ -111,10 +111,10 @@ func statsOf(b Backend) Stats {
 	return s
 }
 
-func (s Store) stats(tier *disk.Store) StoreStats {
+func (s Store) stats() StoreStats {
 	stats := StoreStats{Usage: s.Memory.Usage(), InFlightBytes: s.InFlight}
-	if tier != nil {
-		stats.Disk = new(tier.Usage())
+	if s.Disk != nil {
+		stats.Disk = new(s.Disk.Usage())
 	}
 	if s.Redis != nil {
 		stats.Redis = new(s.Redis.Health())

@@ -134,6 +134,7 @@ func TestLoneSiteGetsAllTheMemoryAndTheHitRatioOfPlainOtter(t *testing.T) {
 	const requests = 40_000
 	s := open(t, 10e6)
 	s.visit("block", "host", 0)
+	s.settle() // so that its usage is the weight of one page
 	plain := otter.Must(&otter.Options[int, bool]{
 		MaximumWeight: uint64(pageBudget(10e6)),
 		Weigher:       func(int, bool) uint32 { return uint32(s.Usage().Bytes) },
@@ -149,10 +150,7 @@ func TestLoneSiteGetsAllTheMemoryAndTheHitRatioOfPlainOtter(t *testing.T) {
 			plain.Set(pages[i], true)
 		}
 	}
-	for i, page := range pages {
-		if i%8 == 0 { // the plain cache never waits for a busy machine to run its upkeep
-			s.settle()
-		}
+	for _, page := range pages {
 		hit := s.visit("block", "host", page)
 		if hit {
 			hits++
