@@ -27,9 +27,7 @@ func TestWordPressVisitorsGetThroughAFloodOfSlugs(t *testing.T) {
 	}
 	require.Equal(t, map[int]int{404: 80, 429: 120}, statuses)
 
-	editor := w.visitor()
-	editor.get("/wp-login.php")
-	editor.post("/wp-login.php", "log=editor&pwd=password").Is(302, "")
+	editor := w.logIn("editor")
 	pages := w.Get("/").Body + editor.get("/wp-admin/post-new.php")
 	assets := regexp.MustCompile(`(?:src|href)='`+regexp.QuoteMeta(w.Base)+`([^']+\.(?:css|js)\?[^']+)'`).FindAllStringSubmatch(pages, -1)
 	require.Greater(t, len(assets), 40)
@@ -37,8 +35,7 @@ func TestWordPressVisitorsGetThroughAFloodOfSlugs(t *testing.T) {
 		assert.NotEqual(t, 429, editor.send("GET", strings.ReplaceAll(asset[1], "&#038;", "&"), "").Status, asset[1])
 	}
 
-	nonce := "X-WP-Nonce: " + editor.get("/wp-admin/admin-ajax.php?action=rest-nonce")
-	editor.send("POST", "/wp-json/wp/v2/posts", `{"title": "News", "status": "publish"}`, nonce, "Content-Type: application/json").Is(201, "")
+	editor.create(`{"title": "News", "status": "publish"}`)
 	editor.send("GET", "/news/", "").Is(200, "")
 	w.From("127.0.0.2").Get("/news/").Is(200, "")
 	w.Get("/feed/").Is(200, "") // the sitemap leaves it out, and it has the flood's shape

@@ -1,120 +1,16 @@
 package e2e
 
 import (
-	"fmt"
-	"net/http"
-	"net/url"
 	"os"
-	"os/exec"
-	"os/user"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/breakwater-cache/breakwater/internal/rig"
 	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 )
-
-const wordpressConfig = `<?php
-define('DB_NAME', 'wp'); define('DB_USER', 'root'); define('DB_PASSWORD', ''); define('DB_HOST', 'localhost:%s'); define('DB_CHARSET', 'utf8mb4');
-define('WP_HOME', '%s'); define('WP_SITEURL', WP_HOME); define('WP_DEFAULT_THEME', 'twentytwentyone');
-define('WP_HTTP_BLOCK_EXTERNAL', true); define('DISABLE_WP_CRON', true);
-$table_prefix = 'wp_';
-if (!defined('ABSPATH')) define('ABSPATH', __DIR__ . '/');
-require_once ABSPATH . 'wp-settings.php';`
-
-const wordpressInstall = `<?php
-define('WP_INSTALLING', true);
-function wp_mail() { return true; }
-require __DIR__ . '/wp-load.php';
-require ABSPATH . 'wp-admin/includes/upgrade.php';
-wp_install('Test blog', 'editor', 'editor@example.com', true, '', 'password');
-$wp_rewrite->set_permalink_structure('/%postname%/');
-foreach (['first' => '', 'second' => '', 'third' => '', 'locked' => 'sesame'] as $name => $password) {
-	echo $name, '=', wp_insert_post(['post_title' => $name, 'post_content' => "Text of $name.", 'post_status' => 'publish',
-		'post_author' => 1, 'post_password' => $password]), '&';
-}
-update_option('comment_previously_approved', 1);
-update_option('comments_notify', 0);
-update_option('moderation_notify', 0);
-delete_option('rewrite_rules');`
-
-// wordpress is Debian's WordPress on php-fpm and MariaDB, behind the preset.
-type wordpress struct {
-	*rig.Caddy
-	php, database *servers.Process
-	ids           url.Values
-}
-
-func startWordPress(t *testing.T) *wordpress {
-	fpm, _ := filepath.Glob("/usr/sbin/php-fpm[0-9]*")
-	if _, err := os.Stat("/usr/share/wordpress/wp-content/themes/twentytwentyone"); err != nil || len(fpm) == 0 {
-		servers.Missing(t, "Debian's wordpress, with its Twenty Twenty-One theme and php-fpm,")
-	}
-	mariadb := servers.Need(t, "mariadbd")
-	me, err := user.Current()
-	require.NoError(t, err)
-	w := &wordpress{Caddy: rig.New(t, rig.NewOrigin(t))}
-	www, socket := w.Dir+"/www", w.Dir+"/db.sock"
-	// Some of the package's links lead to optional packages.
-	_ = exec.Command("cp", "-rL", "/usr/share/wordpress", www).Run()
-	w.Write("www/wp-config.php", fmt.Sprintf(wordpressConfig, socket, w.Base))
-	w.Write("www/install.php", wordpressInstall)
-	w.Write("www/wp-content/mu-plugins/test.php", `<?php
-		add_filter('pre_http_request', fn() => new WP_Error('offline'));
-		add_filter('wp_is_comment_flood', '__return_false', 99);
-		add_action('wp_footer', function () { if (file_exists(ABSPATH . 'break')) undefined_function(); });`)
-
-	database := []string{"--no-defaults", "--datadir=" + w.Dir + "/db", "--user=" + me.Username, "--innodb-log-file-size=8M"}
-	output, err := exec.Command(servers.Need(t, "mariadb-install-db"), append(database, "--skip-test-db")...).CombinedOutput()
-	require.NoError(t, err, string(output))
-	require.NoError(t, os.Mkdir(w.Dir+"/db/wp", 0o755))
-	w.database = servers.Start(t, exec.Command(mariadb, append(database, "--socket="+socket, "--skip-networking", "--skip-grant-tables")...)).Await(t, "unix", socket)
-
-	pool := w.Write("fpm.conf", fmt.Sprintf("[global]\nerror_log = %s/fpm.log\n[www]\nlisten = %[1]s/php.sock\npm = static\npm.max_children = 6\n", w.Dir))
-	w.php = servers.Start(t, exec.Command(fpm[0], "--nodaemonize", "--allow-to-run-as-root", "--fpm-config", pool)).Await(t, "unix", w.Dir+"/php.sock")
-	w.Spawn("root DIR/www; encode; cache { preset wordpress }; php_fastcgi unix/DIR/php.sock; file_server")
-	w.ids, err = url.ParseQuery(w.Send("POST", "/install.php", "").Is(200, "").Body)
-	require.NoError(t, err)
-	return w
-}
-
-// visitor is a browser with cookies.
-type visitor struct {
-	*wordpress
-	cookies map[string]string
-}
-
-func (w *wordpress) visitor() *visitor { return &visitor{w, map[string]string{}} }
-
-func (v *visitor) send(method, path, body string, lines ...string) *rig.Response {
-	var pairs []string
-	for name, value := range v.cookies {
-		pairs = append(pairs, name+"="+value)
-	}
-	r := v.Send(method, path, body, append(lines, "Cookie: "+strings.Join(pairs, "; "))...)
-	for _, cookie := range (&http.Response{Header: r.Header}).Cookies() {
-		v.cookies[cookie.Name] = cookie.Value
-	}
-	return r
-}
-
-func (v *visitor) get(path string) string { return v.send("GET", path, "").Body }
-
-func (v *visitor) post(path, form string) *rig.Response {
-	return v.send("POST", path, form, "Content-Type: application/x-www-form-urlencoded", "Referer: "+v.URL("/"))
-}
-
-func find(t *testing.T, pattern, text string) string {
-	t.Helper()
-	match := regexp.MustCompile(pattern).FindStringSubmatch(text)
-	require.NotNil(t, match, "no %s in %.300s", pattern, text)
-	return strings.ReplaceAll(match[1], "&amp;", "&")
-}
 
 func TestWordPress(t *testing.T) {
 	w := startWordPress(t)
@@ -133,19 +29,8 @@ func TestWordPress(t *testing.T) {
 			assert.NotContains(t, w.Get(path).Body, text, path)
 		}
 	}
-	editor := w.visitor()
-	editor.get("/wp-login.php")
-	editor.post("/wp-login.php", "log=editor&pwd=password").Is(302, "")
-	nonce := "X-WP-Nonce: " + editor.get("/wp-admin/admin-ajax.php?action=rest-nonce")
-	edit := func(path, json string) {
-		editor.send("POST", "/wp-json/wp/v2/posts/"+path, json, nonce, "Content-Type: application/json").Is(200, "")
-	}
-	// An edit within a second of the last purge waits for the end of that second.
-	afterPurge := func(act func()) {
-		before := w.Stats().Purges
-		act()
-		servers.Until(t, "the site is purged", func() bool { return w.Stats().Purges > before })
-	}
+	editor := w.logIn("editor")
+	edit := func(path, json string) { editor.rest("POST", "/wp/v2/posts/"+path, json).Is(200, "") }
 
 	t.Run("each visitor sees their own page", func(t *testing.T) {
 		commenter, holder := w.visitor(), w.visitor()
@@ -176,23 +61,24 @@ func TestWordPress(t *testing.T) {
 
 	t.Run("what is not an edit purges nothing", func(t *testing.T) {
 		cached()
+		before := w.Stats().Purges
 		beat := find(t, `heartbeatSettings = \{"nonce":"(\w+)"`, editor.get("/wp-admin/edit.php"))
 		editor.post("/wp-admin/admin-ajax.php", "interval=60&_nonce="+beat+"&action=heartbeat&screen_id=post").Is(200, "")
 		edit(w.ids.Get("first")+"/autosaves", `{"content": "A draft"}`)
-		forger := w.visitor()
-		forger.cookies["wordpress_logged_in_x"] = "forged"
-		forger.post("/wp-admin/post.php", "action=editpost").Is(302, "")
-		forger.send("GET", "/wp-admin/post.php?post=1&action=trash&_wpnonce=x", "").Is(302, "")
-		forger.post("/wp-admin/admin-ajax.php", "action=inline-save").Is(400, "")
-		forger.send("POST", "/wp-json/wp/v2/posts?_method=GET", "", "Authorization: Bearer x").Is(200, "")
 		assert.Len(t, cached(), len(public))
-		assert.Zero(t, w.Stats().Purges)
+		assert.Equal(t, before, w.Stats().Purges)
 	})
 
 	t.Run("a comment purges only its post", func(t *testing.T) {
+		others := []string{"/second/", "/second/feed/", "/comments/feed/", "/second/comment-page-1/", "/second/comment-page-2/"}
+		for _, path := range others {
+			w.Get(path)
+		}
 		editor.post("/wp-comments-post.php", "comment_post_ID="+w.ids.Get("second")+"&comment=Approved+words").Is(302, "")
 		assert.ElementsMatch(t, []string{"/", "/first/", "/locked/", "/feed/", "/missing/"}, cached())
-		assert.Contains(t, w.Get("/second/").Body, "Approved words")
+		for _, path := range others {
+			assert.Contains(t, w.Get(path).Body, "Approved words", path)
+		}
 	})
 
 	t.Run("an edit shows at once", func(t *testing.T) {
@@ -204,23 +90,37 @@ func TestWordPress(t *testing.T) {
 
 	t.Run("a quick edit shows", func(t *testing.T) {
 		inline := find(t, `name="_inline_edit" value="(\w+)"`, editor.get("/wp-admin/edit.php"))
-		afterPurge(func() {
-			editor.post("/wp-admin/admin-ajax.php", "post_title=Quickly+edited&post_name=first&_status=publish&post_type=post&screen=edit-post&post_view=list"+
-				"&action=inline-save&post_ID="+w.ids.Get("first")+"&_inline_edit="+inline).Is(200, "")
-		})
+		editor.post("/wp-admin/admin-ajax.php", "post_title=Quickly+edited&post_name=first&_status=publish&post_type=post&screen=edit-post&post_view=list"+
+			"&action=inline-save&post_ID="+w.ids.Get("first")+"&_inline_edit="+inline).Is(200, "")
 		assert.Contains(t, w.Get("/first/").Body, "Quickly edited")
 	})
 
 	t.Run("an unpublished or trashed post is gone", func(t *testing.T) {
 		w.Get("/third/").Is(200, "")
-		afterPurge(func() { edit(w.ids.Get("third"), `{"status": "draft"}`) })
+		edit(w.ids.Get("third"), `{"status": "draft"}`)
 		w.Get("/third/").Is(404, "")
 		nobodySees(t, "Text of third")
 
 		w.Get("/hello-world/").Is(200, "")
 		trash := find(t, `(/wp-admin/post\.php\?post=1&amp;action=trash[^"]+)`, editor.get("/wp-admin/edit.php"))
-		afterPurge(func() { editor.send("GET", trash, "").Is(302, "") })
+		editor.send("GET", trash, "").Is(302, "")
 		w.Get("/hello-world/").Is(404, "")
+	})
+
+	t.Run("strangers and subscribers purge nothing", func(t *testing.T) { outsidersPurgeNothing(t, w) })
+	t.Run("drafts purge nothing", func(t *testing.T) { draftsPurgeNothing(t, w, editor) })
+	t.Run("every kind of edit shows", func(t *testing.T) { everyEditShows(t, w, editor) })
+	t.Run("a scheduled post shows", func(t *testing.T) {
+		due := time.Now().Add(time.Hour).UTC()
+		id := editor.create(`{"title": "On time", "status": "future", "date_gmt": "` + due.Format("2006-01-02T15:04:05") + `"}`)
+		// WordPress will not schedule less than a minute ahead, so the post's clock is moved on.
+		w.run(`$wpdb->update($wpdb->posts, ['post_date' => gmdate('Y-m-d H:i:s'), 'post_date_gmt' => gmdate('Y-m-d H:i:s')], ['ID' => ` + id + `]);
+			wp_clear_scheduled_hook('publish_future_post', [` + id + `]);
+			wp_schedule_single_event(time() - 1, 'publish_future_post', [` + id + `]);`)
+		editor.rest("POST", "/wp/v2/posts/"+id+"?stay_scheduled", `{"excerpt": "Soon"}`).Is(200, "")
+		require.NotContains(t, w.Get("/").Body, "On time")
+		w.Send("POST", "/wp-cron.php", "").Is(200, "")
+		servers.Until(t, "the post is on the home page", func() bool { return strings.Contains(w.Get("/").Body, "On time") })
 	})
 
 	// stillServed expires the pages, and waits for a refresh of each to fail.

@@ -3,11 +3,9 @@
 package field
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"net/http"
-	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -15,15 +13,11 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/breakwater-cache/breakwater/internal/names"
-	"github.com/breakwater-cache/breakwater/internal/rules"
 )
-
-// maxPeek is how much of a form is searched.
-const maxPeek = 1 << 20
 
 // Matcher matches a request that has any of the listed fields.
 type Matcher struct {
-	// Where to look: "query", "form" for a URL-encoded body, or "path".
+	// Where to look: "query", "form" for a URL-encoded or multipart body, or "path".
 	In string `json:"in"`
 	// Each is a name, name=value or a path, in which * stands for any text.
 	Fields []string `json:"fields"`
@@ -74,55 +68,26 @@ func (m *Matcher) Provision(caddy.Context) error {
 
 // MatchWithError implements caddyhttp.RequestMatcherWithError.
 func (m *Matcher) MatchWithError(r *http.Request) (bool, error) {
-	rest := r.URL.RawQuery
 	switch m.In {
 	case "path": // Caddy's own matcher cleans the path anew for each pattern
 		return m.patterns.Has(strings.ToLower(caddyhttp.CleanPath(r.URL.Path, true))), nil
 	case "form":
-		rest = peekForm(r)
+		return slices.ContainsFunc(Form(r), func(f Field) bool { return m.patterns.Has(f.Name + "=" + f.Value) }), nil
 	}
-	for rest != "" {
-		var pair string
-		pair, rest, _ = strings.Cut(rest, "&")
+	// A query is matched for every hit, so it is searched in place.
+	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
+		if pair == "" {
+			continue
+		}
 		if !strings.Contains(pair, "=") {
 			pair += "="
 		}
-		if decoded, err := url.QueryUnescape(pair); err == nil {
-			pair = decoded
-		}
-		if m.patterns.Has(pair) {
+		if m.patterns.Has(unescape(pair)) {
 			return true, nil
 		}
 	}
 	return false, nil
 }
-
-// peeked is a body whose start has been read, and will be read again.
-type peeked struct {
-	io.Reader
-	io.Closer
-	start string
-}
-
-func peekForm(r *http.Request) string {
-	if body, ok := r.Body.(*peeked); ok {
-		return body.start
-	}
-	if r.Body == nil || rules.MediaType(r.Header) != "application/x-www-form-urlencoded" {
-		return ""
-	}
-	start, err := io.ReadAll(io.LimitReader(r.Body, maxPeek))
-	var rest io.Reader = r.Body
-	if err != nil {
-		rest = failed{err}
-	}
-	r.Body = &peeked{io.MultiReader(bytes.NewReader(start), rest), r.Body, string(start)}
-	return string(start)
-}
-
-type failed struct{ err error }
-
-func (f failed) Read([]byte) (int, error) { return 0, f.err }
 
 var (
 	_ caddyhttp.RequestMatcherWithError = (*Matcher)(nil)
