@@ -14,6 +14,7 @@
  *   in-t5, in-u5    lists the posts of a term or an author
  *   in-2026         lists the posts of a year
  *   list-TYPE       lists posts of a type, chosen in some other way
+ *   newest          links to the few newest posts
  *   filed-TYPE      lists posts by their terms, but is not one term's archive
  *   match-TYPE      lists posts by something that any edit can change, as a search does
  *   terms-TAXONOMY, users, comments    lists those
@@ -27,6 +28,8 @@ defined('ABSPATH') || exit;
 
 /** Some proxies refuse a response with more than 4 KB of headers. */
 const MAX_HEADER = 3000;
+/** The length of the longest list that the tag "newest" is good for. */
+const NEWEST = 20;
 /** Stands for the whole site. Any other word with a leading slash is a prefix of URLs. */
 const SITE = '/';
 
@@ -148,6 +151,10 @@ final class Page
 		$filed = empty($query->tax_query->queries) ? [] : preg_filter('/^/', 'filed-', $types);
 		if (ctype_digit((string) ($vars['author'] ?? '')) && $vars['author'] > 0) {
 			return ["in-u{$vars['author']}", "u{$vars['author']}", ...$filed];
+		}
+		$from_top = empty($vars['offset']) && ($vars['paged'] ?? 0) <= 1 && $order !== 'rand' && strtoupper($vars['order'] ?? '') === 'DESC';
+		if ($only_links && $types === ['post'] && !$filed && $from_top && in_array((int) $vars['posts_per_page'], range(1, NEWEST), true)) {
+			return ['newest'];
 		}
 		$year = (int) (($vars['year'] ?? 0) ?: substr((string) ($vars['m'] ?? ''), 0, 4));
 		return [...$year ? ["in-$year"] : preg_filter('/^/', 'list-', $types), ...$filed];
@@ -290,6 +297,9 @@ final class Changes
 			return;
 		}
 		$tags = ["l$post->ID", "list-$post->post_type", 'list-any', "in-u$post->post_author", 'in-' . substr($post->post_date, 0, 4), 'users', 'missing'];
+		if (self::is_among_newest($post)) {
+			$tags[] = 'newest';
+		}
 		if ($post->comment_count > 0) {
 			$tags[] = 'comments';
 		}
@@ -297,6 +307,15 @@ final class Changes
 			array_push($tags, ...self::archives(wp_get_object_terms($post->ID, $taxonomy, ['fields' => 'ids']), $taxonomy));
 		}
 		$this->edited($post, ...$tags, ...self::neighbours($post));
+	}
+
+	private static function is_among_newest(\WP_Post $post): bool
+	{
+		global $wpdb;
+		return $post->post_type === 'post' && !$wpdb->get_var($wpdb->prepare(
+			"SELECT ID FROM $wpdb->posts WHERE post_type = 'post' AND post_status = 'publish' AND post_date > %s LIMIT %d, 1",
+			$post->post_date, NEWEST
+		));
 	}
 
 	/** Returns the tags of the posts whose "previous" and "next" links lead past or to this one. */

@@ -5,6 +5,7 @@ import (
 	"html"
 	"net/http"
 	"net/url"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -25,6 +26,12 @@ func startPHP(t *testing.T, c *rig.Caddy) *servers.Process {
 	}
 	pool := c.Write("fpm.conf", fmt.Sprintf("[global]\nerror_log = %s/fpm.log\n[www]\nlisten = %[1]s/php.sock\npm = static\npm.max_children = 6\n"+
 		"php_admin_value[error_log] = %[1]s/php.log\nphp_admin_value[opcache.revalidate_freq] = 0\n", c.Dir))
+	t.Cleanup(func() {
+		if t.Failed() {
+			log, _ := os.ReadFile(c.Dir + "/php.log") // there is none if nothing was logged
+			t.Logf("PHP's log ends:\n%s", log[max(0, len(log)-1000):])
+		}
+	})
 	return servers.Start(t, exec.Command(fpm[0], "--nodaemonize", "--allow-to-run-as-root", "--fpm-config", pool)).Await(t, "unix", c.Dir+"/php.sock")
 }
 
@@ -36,15 +43,19 @@ type visitor struct {
 
 func newVisitor(c *rig.Client) *visitor { return &visitor{c, map[string]string{}} }
 
-func (v *visitor) send(method, path, body string, lines ...string) *rig.Response {
+func (v *visitor) cookieLines() []string {
 	var pairs []string
 	for name, value := range v.cookies {
 		pairs = append(pairs, name+"="+value)
 	}
-	if len(pairs) > 0 {
-		lines = append(lines, "Cookie: "+strings.Join(pairs, "; "))
+	if len(pairs) == 0 {
+		return nil
 	}
-	r := v.Send(method, strings.TrimPrefix(path, v.Base), body, lines...)
+	return []string{"Cookie: " + strings.Join(pairs, "; ")}
+}
+
+func (v *visitor) send(method, path, body string, lines ...string) *rig.Response {
+	r := v.Send(method, strings.TrimPrefix(path, v.Base), body, append(v.cookieLines(), lines...)...)
 	for _, cookie := range (&http.Response{Header: r.Header}).Cookies() {
 		v.cookies[cookie.Name] = cookie.Value
 		if cookie.MaxAge < 0 {
@@ -63,11 +74,13 @@ func (v *visitor) post(path, form string) *rig.Response {
 }
 
 var (
-	inputTag  = regexp.MustCompile(`<input [^>]*>`)
-	attribute = regexp.MustCompile(`\b(type|name|value)=(?:"([^"]*)"|'([^']*)')`)
+	inputTag       = regexp.MustCompile(`<input [^>]*>`)
+	selected       = regexp.MustCompile(`(?s)<select [^>]*name="([^"]+)"(.*?)</select>`)
+	selectedOption = regexp.MustCompile(`<option value="([^"]*)"[^>]* selected`)
+	attribute      = regexp.MustCompile(`\b(type|name|value)=(?:"([^"]*)"|'([^']*)')`)
 )
 
-// filledIn returns the text and hidden inputs of the first form that matches a
+// filledIn returns the inputs and selections of the first form that matches a
 // pattern, with some of them changed.
 func filledIn(t *testing.T, page, pattern, changes string) string {
 	t.Helper()
@@ -81,6 +94,11 @@ func filledIn(t *testing.T, page, pattern, changes string) string {
 		}
 		if kind := input["type"]; input["name"] != "" && kind != "submit" && kind != "checkbox" && kind != "radio" {
 			form.Set(input["name"], input["value"])
+		}
+	}
+	for _, match := range selected.FindAllStringSubmatch(markup, -1) {
+		if option := selectedOption.FindStringSubmatch(match[2]); option != nil {
+			form.Set(match[1], html.UnescapeString(option[1]))
 		}
 	}
 	changed, err := url.ParseQuery(changes)

@@ -98,7 +98,7 @@ func outsidersPurgeNothing(t *testing.T, w *wordpress) {
 
 // classicSave sends the classic editor's form.
 func (m *member) classicSave(id, changes string) {
-	form := filledIn(m.t, m.get("/wp-admin/post.php?classic&action=edit&post="+id), `name="post"`, changes)
+	form := filledIn(m.t, m.get("/wp-admin/post.php?classic&action=edit&post="+id), `name="post"`, "comment_status=open&"+changes)
 	assert.Contains(m.t, m.post("/wp-admin/post.php", form).Is(302, "").Header.Get("Location"), "message=")
 }
 
@@ -147,7 +147,7 @@ func everyEditShows(t *testing.T, w *wordpress, editor *member) {
 		editor.send("POST", "/wp-json"+post, "content=By+form", editor.restNonce, formType).Is(200, "")
 	})
 	changes("/new/", "At length", func() {
-		editor.rest("POST", post, `{"content": "At length<!--`+strings.Repeat("x", 1200_000)+`-->"}`).Is(200, "")
+		editor.rest("POST", post, `{"content": "At length", "unknown": "`+strings.Repeat("x", 1200_000)+`"}`).Is(200, "")
 	})
 	changes("/new/", "By batch", func() {
 		editor.rest("POST", "/batch/v1", `{"requests": [{"path": "`+post+`", "body": {"content": "By batch"}}]}`).Is(207, "")
@@ -173,7 +173,7 @@ func everyEditShows(t *testing.T, w *wordpress, editor *member) {
 	w.visitor().post("/wp-comments-post.php", "comment_post_ID="+id+"&author=Guest&email=guest@example.com&comment=Held+words").Is(302, "")
 	comment := find(t, `^\[\{"id":(\d+)`, editor.rest("GET", "/wp/v2/comments?status=hold&post="+id, "").Body)
 	link := func(action string) string {
-		return "/wp-admin/" + find(t, `(comment\.php\?action=`+action+`&[^'"]*\bc=`+comment+`&[^'"]+)`, editor.get("/wp-admin/edit-comments.php"))
+		return "/wp-admin/" + find(t, `(comment\.php\?c=`+comment+`&[^'"]*action=`+action+`&[^'"]+)`, editor.get("/wp-admin/edit-comments.php"))
 	}
 	changes("/new/", "Held words", func() { editor.send("GET", link("approvecomment"), "").Is(302, "") })
 	changes("/new/feed/", "Edited words", func() {

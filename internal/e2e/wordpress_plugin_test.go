@@ -132,8 +132,13 @@ func TestWordPressPlugin(t *testing.T) {
 	})
 	crawl(w.Client, paths)
 	t.Run("a post that leaves and comes back", func(t *testing.T) {
-		edit(t, func() { editor.rest("POST", "/wp/v2/posts/1500", `{"status": "draft"}`).Is(200, "") })
-		edit(t, func() { editor.rest("POST", "/wp/v2/posts/1500", `{"status": "publish"}`).Is(200, "") })
+		for _, status := range []string{"draft", "publish"} {
+			refetched := edit(t, func() { editor.rest("POST", "/wp/v2/posts/1500", `{"status": "`+status+`"}`).Is(200, "") })
+			assert.NotContains(t, refetched, "/post-1200/")
+		}
+	})
+	t.Run("a new post, which every page links to", func(t *testing.T) {
+		assert.Contains(t, edit(t, func() { editor.create(`{"title": "Latest", "status": "publish"}`) }), "/post-1200/")
 	})
 	t.Run("a scheduled post", func(t *testing.T) {
 		w.run(`$id = wp_insert_post(['post_title' => 'On time', 'post_status' => 'future', 'post_date' => '2099-01-01 00:00:00']);

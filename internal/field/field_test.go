@@ -38,3 +38,21 @@ func TestPathsMatchInAnyCase(t *testing.T) {
 		assert.Equal(t, want, matched, path)
 	}
 }
+
+func TestMultipartFormsAreSearched(t *testing.T) {
+	const form = "--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"a\"\r\n\r\nsave\r\n" +
+		"--b\r\nContent-Disposition: form-data; name=\"do\"\r\n\r\nsave\r\n--b--\r\n"
+	for pattern, want := range map[string]bool{"do=save": true, "do=publish": false, "file=save": false} {
+		m := &Matcher{In: "form", Fields: []string{pattern}}
+		require.NoError(t, m.Provision(caddy.Context{}))
+		r := &http.Request{Body: io.NopCloser(strings.NewReader(form)), Header: http.Header{"Content-Type": {"multipart/form-data; boundary=b"}}}
+		matched, _ := m.MatchWithError(r)
+		assert.Equal(t, want, matched, pattern)
+		body, _ := io.ReadAll(r.Body)
+		assert.Equal(t, form, string(body))
+	}
+}
+
+func TestAMalformedEscapeSpoilsOnlyItself(t *testing.T) {
+	assert.Equal(t, []Field{{"a b", "%zz!%4"}, {"c", ""}}, Parse("%61+b=%zz%21%4&&c"))
+}
