@@ -62,7 +62,7 @@ func startWordPress(t *testing.T) *wordpress {
 	w.Write("www/wp-config.php", fmt.Sprintf(wordpressConfig, socket, w.Base))
 	w.Write("www/install.php", wordpressInstall)
 	w.Write("www/wp-content/mu-plugins/test.php", `<?php
-		add_filter('pre_http_request', fn($_, $args, $url) => str_starts_with($url, WP_HOME . '/?breakwater') ? false : new WP_Error('offline'), 10, 3);
+		add_filter('pre_http_request', fn($_, $args, $url) => str_starts_with($url, WP_HOME . '/') ? false : new WP_Error('offline'), 10, 3);
 		add_filter('pre_wp_mail', '__return_true');
 		add_filter('use_block_editor_for_post', fn() => !isset($_GET['classic']));
 		if (isset($_GET['stay_scheduled'])) {
