@@ -15,6 +15,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/purge"
+	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
@@ -138,6 +139,9 @@ func (q *request) watchWrite() func(status int) {
 	return func(status int) {
 		if unsafe && status >= http.StatusOK && status < http.StatusBadRequest {
 			h.invalidate(target, status, q.w.Header())
+		}
+		if groups := rules.Groups(q.w.Header(), rules.GroupInvalidationField); unsafe && groups != nil {
+			_, _ = h.app.runtime.purge(purge.OfGroups(target.Host, groups), confine)
 		}
 		if purgesSite && purge.Succeeded(status, q.w.Header()) {
 			h.writes.Do(q.key.Host, func() { _, _ = h.app.runtime.purge(purge.Request{All: true}, confine) })

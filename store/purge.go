@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/url"
 	"strings"
@@ -15,7 +16,17 @@ const (
 	MatchURI    Match = "uri"
 	MatchPrefix Match = "prefix"
 	MatchTag    Match = "tag"
+	// MatchGroup is MatchTag for a tag that not every release reads from a
+	// response, such as a cache group.
+	MatchGroup Match = "group"
+	// MatchRegexp tries an RE2 pattern on the URI, with and without the host in front.
+	MatchRegexp Match = "regexp"
 )
+
+// isBasic reports whether every release knows this way to match.
+func (m Match) isBasic() bool {
+	return m == MatchAll || m == MatchURI || m == MatchPrefix || m == MatchTag
+}
 
 // Purge selects entries to remove or, if Soft, to expire.
 type Purge struct {
@@ -24,6 +35,40 @@ type Purge struct {
 	Host  string `json:"host,omitempty"` // empty for every host
 	Realm Realm  `json:"realm,omitempty"`
 	Soft  bool   `json:"soft,omitempty"`
+}
+
+// encodedPurge is a Purge as other nodes and later processes read it. A reader
+// that does not know a match would purge nothing, so a newer kind is written as
+// a purge of everything in its host and realm, which Only narrows.
+type encodedPurge struct {
+	purgeFields
+	Only *purgeFields `json:"only,omitempty"`
+}
+
+// purgeFields is Purge without its methods.
+type purgeFields Purge
+
+// MarshalJSON implements json.Marshaler.
+func (p Purge) MarshalJSON() ([]byte, error) {
+	encoded := encodedPurge{purgeFields: purgeFields(p)}
+	if !p.Match.isBasic() {
+		encoded.Match, encoded.Value, encoded.Only = MatchAll, "", &purgeFields{Match: p.Match, Value: p.Value}
+	}
+	return json.Marshal(encoded)
+}
+
+// UnmarshalJSON implements json.Unmarshaler. An unknown match becomes MatchAll.
+func (p *Purge) UnmarshalJSON(data []byte) error {
+	var encoded encodedPurge
+	err := json.Unmarshal(data, &encoded)
+	*p = Purge(encoded.purgeFields)
+	if encoded.Only != nil {
+		p.Match, p.Value = encoded.Only.Match, encoded.Only.Value
+	}
+	if !p.Match.isBasic() && p.Match != MatchGroup && p.Match != MatchRegexp {
+		p.Match, p.Value = MatchAll, ""
+	}
+	return err
 }
 
 // PurgeOfURL returns the purges that remove one URL.

@@ -10,12 +10,13 @@ import (
 
 func purgeCommand(c *client) *cobra.Command {
 	var request purge.Request
-	var prefix, tag, host bool
+	var prefix, regex, tag, host bool
 	cmd := &cobra.Command{
-		Use:   "purge [--prefix|--tag|--host|--all] [--soft] <url>...",
+		Use:   "purge [--prefix|--regex|--tag|--host|--all] [--soft] <url>...",
 		Short: "Removes pages from the cache, on every node",
 		Example: `  caddy cache purge https://example.com/about/
   caddy cache purge --prefix example.com/blog/
+  caddy cache purge --regex '^example\.com/.*\.css$'
   caddy cache purge --tag --soft post-42 home
   caddy cache purge --all`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -24,6 +25,8 @@ func purgeCommand(c *client) *cobra.Command {
 				return errors.New("give what to purge, or --all alone")
 			case prefix:
 				request.Prefixes = args
+			case regex:
+				request.Regexps = args
 			case tag:
 				request.Tags = args
 			case host:
@@ -45,10 +48,11 @@ func purgeCommand(c *client) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&prefix, "prefix", false, "Purge every URL that starts with an argument")
+	cmd.Flags().BoolVar(&regex, "regex", false, "Purge every URL that an RE2 pattern matches, as host/path?query or /path?query")
 	cmd.Flags().BoolVar(&tag, "tag", false, "Purge every response with one of these tags")
 	cmd.Flags().BoolVar(&host, "host", false, "Purge every URL of these hosts")
 	cmd.Flags().BoolVar(&request.All, "all", false, "Purge everything")
 	cmd.Flags().BoolVar(&request.Soft, "soft", false, "Only expire: the old page is served while the new one is fetched")
-	cmd.MarkFlagsMutuallyExclusive("prefix", "tag", "host", "all")
+	cmd.MarkFlagsMutuallyExclusive("prefix", "regex", "tag", "host", "all")
 	return cmd
 }

@@ -3,124 +3,181 @@ package purge
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
+	"slices"
 	"strings"
-	"unicode"
 
+	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/names"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
 // IsMethod reports whether a method is one that clients purge with.
-func IsMethod(method string) bool { return method == "PURGE" || method == "BAN" }
-
-// Target returns the URI that a request to a site asks to purge, if it is such
-// a request. pathPrefix is the configured one for GET, if any.
-func Target(method string, u *url.URL, pathPrefix string) (uri string, ok bool) {
-	if IsMethod(method) {
-		return u.RequestURI(), true
-	}
-	if pathPrefix == "" || method != http.MethodGet || !strings.HasPrefix(u.Path, pathPrefix) {
-		return "", false
-	}
-	uri, ok = strings.CutPrefix(u.RequestURI(), pathPrefix)
-	return uri, ok && strings.HasPrefix(uri, "/")
+func IsMethod(method string) bool {
+	return method == "PURGE" || method == "BAN" || method == "PURGEKEYS" || method == "PURGETAGS"
 }
 
+// Target returns the URI that a request to a site asks to purge, if it is such
+// a request. pathPrefix is the configured one, if any.
+func Target(method string, u *url.URL, pathPrefix string) (uri string, ok bool) {
+	isMethod := IsMethod(method)
+	if pathPrefix != "" && (isMethod || method == http.MethodGet) && strings.HasPrefix(u.Path, pathPrefix) {
+		if rest, cut := strings.CutPrefix(u.RequestURI(), pathPrefix); cut && strings.HasPrefix(rest, "/") {
+			return rest, true
+		}
+	}
+	if isMethod {
+		return u.RequestURI(), true
+	}
+	return "", false
+}
+
+const (
+	magentoField  = "X-Magento-Tags-Pattern"
+	softXkeyField = "Xkey-Softpurge"
+)
+
 var (
-	listFields    = []string{"Surrogate-Key", "Xkey", "Cache-Tag"}
-	patternFields = []string{"X-Cache-Tags-Pattern", "X-Cache-Tags", "Cache-Tags", "Purge-Cache-Tags"}
-	// These carry regular expressions, which would need a scan of every entry.
-	regexpFields = []string{"Apiplatform-Ban-Regex", "X-Ban-Url", "X-Purge-Regex", "X-Url"}
+	listFields    = []string{"Surrogate-Key", "Xkey", "Xkey-Purge", softXkeyField, "Cache-Tag"}
+	patternFields = []string{"X-Cache-Tags-Pattern", "X-Cache-Tags", "Cache-Tags", "Purge-Cache-Tags", "Apiplatform-Ban-Regex", magentoField}
+	groupFields   = []string{rules.GroupsField, rules.GroupInvalidationField}
+
+	// knownFields are read here, or say nothing of what to purge.
+	knownFields = names.NewSet(slices.Concat(listFields, patternFields, groupFields, config.InertHeaders, []string{
+		"X-Purge-Method", "Soft-Purge", "Fastly-Soft-Purge", "Clear-Cache", "X-Url",
+		"Surrogate-Capability", "X-Forwarded-*", "X-Original-*", "*-Token", "*-Secret", "*-Password", "*-Auth",
+	})...)
+	dialectWord = regexp.MustCompile(`(?i)purge|invalidat|regex|pattern|surrogate|xkey|cache|(^|[-_])(ban|tags?|keys|groups?|clear|flush|pool|prefix|ur[il]s?|paths?)($|[-_])`)
 )
 
 // FromHTTP reads a purge request in any of the protocols that applications speak.
 func FromHTTP(method, host, uri string, header http.Header) (Request, error) {
-	r := Request{Soft: header.Get("Soft-Purge") == "1" || header.Get("Fastly-Soft-Purge") == "1"}
-	host = "http://" + host
-	for _, name := range regexpFields {
-		if _, present := header[name]; present {
-			return r, fmt.Errorf("%s is not supported; purge by URL, prefix or tag", name)
+	// To take an unknown dialect for a purge of its URL would report success, and leave the pages.
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		if !knownFields.Has(name) && dialectWord.MatchString(name) {
+			return Request{}, fmt.Errorf("the header %s is not supported; purge by URL, prefix, regular expression or tag", name)
 		}
 	}
-	byTag, err := r.readTags(header)
+	r := Request{Soft: header.Get("Soft-Purge") == "1" || header.Get("Fastly-Soft-Purge") == "1"}
+	// These two send plain lists in fields that other clients fill with patterns.
+	byTag, err := r.readTags(header, method == "PURGETAGS" || method == "BAN" && uri == "/tags")
 	switch style := strings.ToLower(header.Get("X-Purge-Method")); {
 	case err != nil:
-	case byTag && len(r.Tags) == 0 && !r.All:
+	case header["Clear-Cache"] != nil:
+		r = Request{All: true, Soft: r.Soft && !byTag}
+	case byTag && len(r.Tags)+len(r.Groups) == 0 && !r.All:
 		err = errors.New("the list of tags is empty")
 	case byTag:
-	case style == "tags" || method == "BAN":
+	case header["X-Url"] != nil:
+		err = r.readURLBan(method, header["X-Url"])
+	case style == "tags", method == "PURGEKEYS", method == "PURGETAGS", method == "BAN" && (uri == "/" || uri == "/tags"):
 		err = errors.New("no tags were given; send them in Cache-Tags, or use PURGE for a URL")
 	case style == "regex":
-		err = r.readRegexp(host, uri)
+		r.readRegexp(host, uri)
 	case style != "" && style != "default" && style != "exact":
 		err = fmt.Errorf("X-Purge-Method %q is not supported; use default, regex or tags", style)
-	case strings.HasSuffix(uri, "/.*"):
-		err = errors.New("a regular expression needs X-Purge-Method: regex; for a prefix, end the URL with * alone")
-	case strings.HasSuffix(uri, "*"):
-		r.Prefixes = []string{host + uri}
 	default:
-		r.URLs = []string{host + uri}
+		err = r.readURL(method, host, uri)
 	}
 	return r, err
 }
 
-func (r *Request) readTags(header http.Header) (present bool, err error) {
-	for _, name := range listFields {
-		for _, line := range header[name] {
-			present = true
-			r.Tags = append(r.Tags, strings.FieldsFunc(line, rules.IsTagSeparator)...)
-		}
-	}
-	for _, name := range patternFields {
-		for _, line := range header[name] {
-			present = true
-			for _, pattern := range strings.FieldsFunc(line, func(c rune) bool { return c == '|' || rules.IsTagSeparator(c) }) {
-				if pattern == ".*" {
-					r.All = true
-				} else if tag, ok := literal(pattern); ok {
-					r.Tags = append(r.Tags, tag)
-				} else {
-					return true, fmt.Errorf("the pattern %q is not supported; send literal tags separated by |, or .* for all", pattern)
-				}
+func (r *Request) readTags(header http.Header, plainLists bool) (present bool, err error) {
+	sent := slices.DeleteFunc(slices.Concat(listFields, patternFields, groupFields), func(name string) bool { return header[name] == nil })
+	for _, name := range sent {
+		text := strings.Join(header[name], " ")
+		switch {
+		case slices.Contains(groupFields, name):
+			r.Groups = append(r.Groups, rules.Groups(header, name)...)
+		case slices.Contains(listFields, name), plainLists && !strings.ContainsAny(text, `|*\`):
+			r.Tags = append(r.Tags, strings.FieldsFunc(text, rules.IsTagSeparator)...)
+		default:
+			tags, all, err := patternTags(text)
+			if err != nil {
+				return true, err
+			}
+			r.All = r.All || all
+			if name == magentoField {
+				r.Groups = append(r.Groups, tags...)
+			} else {
+				r.Tags = append(r.Tags, tags...)
 			}
 		}
 	}
-	return present, nil
+	r.Soft = r.Soft || slices.Equal(sent, []string{softXkeyField})
+	return len(sent) > 0, nil
 }
 
-func (r *Request) readRegexp(host, uri string) error {
-	decoded, err := url.PathUnescape(uri)
-	if err != nil {
-		decoded = uri
+// readURLBan reads FOSHttpCache's ban. Its X-Content-Type could only narrow it, and is ignored.
+func (r *Request) readURLBan(method string, patterns []string) error {
+	switch {
+	case method != "BAN":
+		return errors.New("X-Url is a pattern for BAN; with PURGE, send the request to the URL itself")
+	case slices.Contains(patterns, ".*"):
+		r.All = true
+	default:
+		r.Regexps = patterns
 	}
-	start, isPrefix := strings.CutSuffix(decoded, ".*")
-	path, query, hasQuery := strings.Cut(start, "?")
-	path, ok := literal(path)
-	if _, plain := literal(query); !ok || !plain || !isPrefix {
-		return fmt.Errorf("the pattern %q is not supported; send a literal path followed by .*", uri)
-	}
-	r.Prefixes = []string{host + (&url.URL{Path: path, RawQuery: query, ForceQuery: hasQuery}).RequestURI()}
 	return nil
 }
 
-// literal returns the text that a regular expression stands for, if it is just
-// text. A dot counts as itself: clients do not escape those in names.
-func literal(pattern string) (string, bool) {
-	var text strings.Builder
-	escaped := false
-	for _, c := range pattern {
-		switch {
-		case escaped && (unicode.IsLetter(c) || unicode.IsDigit(c)):
-			return "", false
-		case escaped || !strings.ContainsRune(`\^$*+?()[]{}|`, c):
-			text.WriteRune(c)
-			escaped = false
-		case c == '\\':
-			escaped = true
-		default:
-			return "", false
-		}
+// readRegexp reads a URI that is a regular expression. Most are only a prefix,
+// which costs less.
+func (r *Request) readRegexp(host, uri string) {
+	decoded := unescaped(uri)
+	start, isPrefix := strings.CutSuffix(decoded, ".*")
+	path, query, hasQuery := strings.Cut(start, "?")
+	path, plainPath := literal(path)
+	if _, plainQuery := literal(query); isPrefix && plainPath && plainQuery {
+		r.Prefixes = []string{"http://" + host + (&url.URL{Path: path, RawQuery: query, ForceQuery: hasQuery}).RequestURI()}
+	} else {
+		r.Host, r.Regexps = host, []string{"^" + decoded}
 	}
-	return text.String(), !escaped
+}
+
+func (r *Request) readURL(method, host, uri string) error {
+	if directory, isAll := strings.CutSuffix(uri, "/purgeall"); isAll && method == "PURGE" {
+		uri = directory + "/*" // Nginx Helper
+	}
+	if directory, isAll := strings.CutSuffix(uri, "/.*"); isAll && method == "BAN" {
+		uri = directory + "/*" // Drupal's varnish_purge
+	}
+	switch {
+	case strings.HasSuffix(uri, "/.*"):
+		return errors.New("a regular expression needs X-Purge-Method: regex; for a prefix, end the URL with * alone")
+	case method == "BAN" && strings.Contains(strings.TrimSuffix(uri, "*"), "*"):
+		r.Host, r.Regexps = host, []string{"^" + strings.ReplaceAll(regexp.QuoteMeta(unescaped(uri)), `\*`, ".*") + "$"}
+	case strings.HasSuffix(uri, "*"):
+		r.Prefixes = []string{"http://" + host + uri}
+	default:
+		r.URLs = []string{"http://" + host + uri}
+	}
+	return nil
+}
+
+func unescaped(uri string) string {
+	if decoded, err := url.PathUnescape(uri); err == nil {
+		return decoded
+	}
+	return uri
+}
+
+// NamesHost reports whether the request is about one host's URLs. If not, its
+// client may have sent it to the proxy's own address.
+func (r *Request) NamesHost() bool { return len(r.URLs)+len(r.Prefixes) > 0 || r.Host != "" }
+
+// CheckHosts refuses a ban whose X-Host pattern matches none of a site's hosts.
+func CheckHosts(header http.Header, hosts []string) error {
+	text := header.Get("X-Host")
+	if text == "" || header["X-Url"] == nil {
+		return nil
+	}
+	pattern, err := urlPattern(text)
+	if err == nil && !slices.ContainsFunc(hosts, regexp.MustCompile(pattern).MatchString) {
+		return fmt.Errorf("X-Host %q matches no host of this site; send the ban to the site that it is for", text)
+	}
+	return err
 }

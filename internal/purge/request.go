@@ -26,9 +26,26 @@ type Request struct {
 	Prefixes []string `json:"prefixes,omitempty"`
 	Tags     []string `json:"tags,omitempty"`
 	Hosts    []string `json:"hosts,omitempty"`
+	Regexps  []string `json:"regexps,omitempty"`
 	All      bool     `json:"all,omitempty"`
 	Soft     bool     `json:"soft,omitempty"`
+
+	// Groups are the tags of store.MatchGroup.
+	Groups []string `json:"-"`
+	// Host, if set, is the only one that tags, patterns and All reach.
+	Host string `json:"-"`
 }
+
+// OfGroups is the request that a Cache-Group-Invalidation makes. Nobody could be
+// told of a refusal, so one that is over the limits purges the host.
+func OfGroups(host string, groups []string) Request {
+	if len(groups) > MaxItems || slices.ContainsFunc(groups, isTooLong) {
+		return Request{Host: host, All: true}
+	}
+	return Request{Host: host, Groups: groups}
+}
+
+func isTooLong(item string) bool { return len(item) > MaxItemLength }
 
 // Result is the answer to a purge.
 type Result struct {
@@ -52,13 +69,15 @@ type NormalizedURIs func(*url.URL) []string
 
 // Records checks the request and returns its purges.
 func (r *Request) Records(normalizedURIs NormalizedURIs) ([]store.Purge, error) {
-	items := slices.Concat(r.URLs, r.Prefixes, r.Tags, r.Hosts)
+	items := slices.Concat(r.URLs, r.Prefixes, r.Tags, r.Groups, r.Hosts, r.Regexps)
 	switch {
 	case len(items) == 0 && !r.All:
-		return nil, errors.New(`nothing to purge; give "urls", "prefixes", "tags", "hosts" or "all"`)
+		return nil, errors.New(`nothing to purge; give "urls", "prefixes", "tags", "hosts", "regexps" or "all"`)
 	case len(items) > MaxItems:
 		return nil, fmt.Errorf("%d items are too many; send at most %d at a time", len(items), MaxItems)
-	case slices.ContainsFunc(items, func(item string) bool { return len(item) > MaxItemLength }):
+	case len(r.Regexps) > MaxPatterns:
+		return nil, fmt.Errorf("%d patterns are too many; send at most %d at a time", len(r.Regexps), MaxPatterns)
+	case slices.ContainsFunc(items, isTooLong):
 		return nil, fmt.Errorf("an item is over %d bytes, which no key is", MaxItemLength)
 	}
 	var purges []store.Purge
@@ -94,7 +113,17 @@ func (r *Request) Records(normalizedURIs NormalizedURIs) ([]store.Purge, error) 
 		if tag = strings.TrimSpace(tag); tag == "" || strings.ContainsFunc(tag, rules.IsTagSeparator) {
 			return nil, fmt.Errorf("%q is not a tag: tags have no spaces or commas, so give each by itself", tag)
 		}
-		add(store.MatchTag, "", tag)
+		add(store.MatchTag, r.Host, tag)
+	}
+	for _, group := range r.Groups {
+		add(store.MatchGroup, r.Host, group)
+	}
+	for _, text := range r.Regexps {
+		pattern, err := urlPattern(text)
+		if err != nil {
+			return nil, err
+		}
+		add(store.MatchRegexp, r.Host, pattern)
 	}
 	for _, host := range r.Hosts {
 		u, err := ParseURL(host)
@@ -104,7 +133,7 @@ func (r *Request) Records(normalizedURIs NormalizedURIs) ([]store.Purge, error) 
 		add(store.MatchAll, u.Host, "")
 	}
 	if r.All {
-		add(store.MatchAll, "", "")
+		add(store.MatchAll, r.Host, "")
 	}
 	return purges, nil
 }
@@ -120,7 +149,7 @@ func ParseURL(text string) (*url.URL, error) {
 	case err != nil || u.Host+u.Path == "" || strings.HasSuffix(u.Host, ":"):
 		return nil, fmt.Errorf("%q is not a URL; write one such as https://example.com/page or /page", text)
 	case strings.Contains(u.Host+u.EscapedPath(), "*"):
-		return nil, fmt.Errorf("%q is a pattern; only a prefix is supported, or %%2A for a star that is part of the URL", text)
+		return nil, fmt.Errorf("%q is a pattern; purge by prefix or regular expression, or write %%2A for a star that is part of the URL", text)
 	}
 	return u, nil
 }

@@ -18,9 +18,11 @@ const generationSize = 1 << 16
 
 // Log is a bounded, numbered history of purges. It does not touch entries:
 // each is compared with the purges since its fetch began, in time that depends
-// on neither the number of purges nor the number of entries.
+// on neither the number of purges nor the number of entries. Regular expressions
+// are the exception: each newer one has to be tried.
 //
-// In memory it keeps only hashes, so a collision purges too much and never too little.
+// Of other purges it keeps only hashes, so a collision purges too much and never
+// too little.
 type Log struct {
 	head atomic.Uint64
 
@@ -30,6 +32,7 @@ type Log struct {
 	mu          sync.RWMutex
 	seed        maphash.Seed
 	generations [2]generation // older, newer
+	patterns    []*pattern    // oldest first; readers keep the slice, so its elements are never overwritten
 }
 
 type generation struct {
@@ -92,25 +95,37 @@ func (l *Log) apply(record Record) {
 	if len(newer.marks) >= generationSize {
 		l.generations = [2]generation{*newer, {after: l.Head(), marks: map[uint64]mark{}}}
 	}
-	number := record.Seq
 	for _, p := range record.Purges {
-		subject := subjectOf(p.Match, maphash.String(l.seed, p.Value))
-		// The bare subject is marked too, so that a comparison tries hosts
-		// and realms only for subjects that somebody purged.
-		newer.marks[subject] = mark{hard: number}
-		confined := l.confine(subject, p.Host, p.Realm)
-		m := newer.marks[confined]
-		if p.Soft {
-			m.soft, m.softAt = number, record.Time.Sub(logStart)
+		if p.Match == store.MatchRegexp {
+			l.addPattern(p, record)
 		} else {
-			m.hard = number
-		}
-		newer.marks[confined] = m
-		if i, found := slices.BinarySearch(newer.prefixLengths, len(p.Value)); p.Match == store.MatchPrefix && !found {
-			newer.prefixLengths = slices.Insert(newer.prefixLengths, i, len(p.Value))
+			l.mark(p, record.Seq, record.Time)
 		}
 	}
-	l.head.Store(number)
+	l.head.Store(record.Seq)
+}
+
+// mark notes a purge in the newer generation. Its number need not be the latest.
+func (l *Log) mark(p store.Purge, number uint64, at time.Time) {
+	newer := &l.generations[1]
+	if p.Match == store.MatchGroup {
+		p.Match = store.MatchTag
+	}
+	subject := subjectOf(p.Match, maphash.String(l.seed, p.Value))
+	// The bare subject is marked too, so that a comparison tries hosts
+	// and realms only for subjects that somebody purged.
+	newer.marks[subject] = mark{hard: max(number, newer.marks[subject].hard)}
+	confined := l.confine(subject, p.Host, p.Realm)
+	m := newer.marks[confined]
+	if !p.Soft {
+		m.hard = max(m.hard, number)
+	} else if number > m.soft {
+		m.soft, m.softAt = number, at.Sub(logStart)
+	}
+	newer.marks[confined] = m
+	if i, found := slices.BinarySearch(newer.prefixLengths, len(p.Value)); p.Match == store.MatchPrefix && !found {
+		newer.prefixLengths = slices.Insert(newer.prefixLengths, i, len(p.Value))
+	}
 }
 
 func subjectOf(match store.Match, valueHash uint64) uint64 { return valueHash + uint64(match[0]) }
@@ -152,7 +167,26 @@ func (l *Log) Since(number uint64, key *store.Key, tags string) (purged bool, so
 		return number > head, time.Time{}
 	}
 	l.mu.RLock()
-	defer l.mu.RUnlock()
+	purged, softAt = l.marksSince(number, key, tags)
+	patterns := l.patterns
+	l.mu.RUnlock()
+	// Patterns can be slow, so they run without the lock.
+	for _, p := range slices.Backward(patterns) {
+		if purged || p.number <= number {
+			break
+		}
+		if !p.matches(key) {
+			continue
+		}
+		purged = !p.Soft
+		if p.Soft && softAt.IsZero() {
+			softAt = p.at
+		}
+	}
+	return purged, softAt
+}
+
+func (l *Log) marksSince(number uint64, key *store.Key, tags string) (purged bool, softAt time.Time) {
 	if number < l.generations[0].after {
 		return true, time.Time{}
 	}
