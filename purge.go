@@ -2,20 +2,15 @@ package breakwater
 
 import (
 	"cmp"
-	"crypto/subtle"
 	"encoding/json"
+	"fmt"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
-	"strings"
 
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
-	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/purge"
-	"github.com/breakwater-cache/breakwater/internal/rules"
+	"github.com/breakwater-cache/breakwater/internal/routes"
 	"github.com/breakwater-cache/breakwater/store"
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
@@ -29,18 +24,41 @@ func (q *request) purgeTarget() (uri string, isPurge bool) {
 	return "", false
 }
 
-func (q *request) servePurge(uri string) error {
-	h := q.h
-	status, body := http.StatusOK, any(nil)
+func (q *request) servePurge(uri string) error { return q.answerPurge(q.runPurge(uri, nil)) }
+
+func (h *Handler) authorize(r *http.Request) error {
+	return purge.Authorize(r, &h.settings.Purge, h.server)
+}
+
+// runPurge returns the status and the body of the answer. strayTo is set if no site
+// has the request's host, and lists the blocks whose sites are purged instead.
+func (q *request) runPurge(uri string, strayTo []*Handler) (status int, body any) {
+	if err := q.h.authorize(q.r); err != nil {
+		return http.StatusForbidden, errorBody(err)
+	}
 	request, err := purge.FromHTTP(q.sent.Method, q.r.Host, uri, q.r.Header)
-	if !h.mayPurge(q.r) {
-		status, body = http.StatusForbidden, map[string]string{"error": "this client may not purge"}
-	} else if err == nil {
-		body, err = h.app.runtime.purge(request, h.confinement(q))
+	confine := q.confinement()
+	switch {
+	case err != nil:
+	case strayTo != nil && request.NamesHost():
+		err = fmt.Errorf("no site here has the host %q; send the page's own in Host", q.r.Host)
+	case strayTo != nil:
+		confine = wholeSites(strayTo)
+	case q.h.namesHosts:
+		err = purge.CheckHosts(q.r.Header, append(routes.HostsOf(q.h.plain.ID), q.r.Host, q.key.Host))
 	}
-	if status == http.StatusOK && err != nil {
-		status, body = http.StatusBadRequest, map[string]string{"error": err.Error()}
+	if err == nil {
+		body, err = q.h.app.runtime.purge(request, confine)
 	}
+	if err != nil {
+		return http.StatusBadRequest, errorBody(err)
+	}
+	return http.StatusOK, body
+}
+
+func errorBody(err error) any { return map[string]string{"error": err.Error()} }
+
+func (q *request) answerPurge(status int, body any) error {
 	q.announce(&outcome.Outcome{Status: outcome.Bypass, Reason: outcome.Purge})
 	q.w.Header().Set("Content-Type", "application/json")
 	q.w.Header().Set("Cache-Control", "no-store")
@@ -48,56 +66,81 @@ func (q *request) servePurge(uri string) error {
 	return json.NewEncoder(q.w).Encode(body)
 }
 
-func (h *Handler) mayPurge(r *http.Request) bool {
-	p := &h.settings.Purge
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if p.Token != "" && strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare([]byte(token), []byte(p.Token)) == 1 {
-		return true
-	}
-	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
-	client, err := netip.ParseAddr(text)
-	// Early data can be replayed from a forged address.
-	return err == nil && (r.TLS == nil || r.TLS.HandshakeComplete) &&
-		slices.ContainsFunc(p.Allow, func(allowed netip.Prefix) bool { return allowed.Contains(client.Unmap().WithZone("")) })
+// confinement is the areas that a purge may reach.
+type confinement []area
+
+// area is a realm, or one host in it.
+type area struct {
+	realm store.Realm
+	host  string
 }
 
-// confinement returns a function that keeps a purge to the request's site: its
-// own cache blocks, and the same host under the other scheme.
-func (h *Handler) confinement(q *request) func(store.Purge) []store.Purge {
-	q.completeKey()
-	site, host := q.key.Site, q.key.Host
-	return func(p store.Purge) []store.Purge {
-		in := func(realm store.Realm, host string) store.Purge {
-			p := p
-			p.Realm, p.Host = realm, cmp.Or(p.Host, host)
-			return p
+func (c confinement) with(more confinement) confinement {
+	for _, a := range more {
+		if !slices.Contains(c, a) {
+			c = append(c, a)
 		}
-		purges := []store.Purge{in(store.SiteRealm(site), "")}
-		if h.Name != "" {
-			// Other sites may have this name too, but not this host.
-			purges = append(purges, in(store.NameRealm(site), host))
-		}
-		if h.namesHosts && site.Secure {
-			return append(purges, in(store.RealmHTTP, host))
-		} else if h.namesHosts {
-			return append(purges, in(store.RealmHTTPS, host))
-		}
-		return purges
 	}
+	return c
+}
+
+func (c confinement) apply(purges ...store.Purge) (confined []store.Purge) {
+	for _, p := range purges {
+		for _, a := range c {
+			in := p
+			in.Realm, in.Host = a.realm, cmp.Or(p.Host, a.host)
+			confined = append(confined, in)
+		}
+	}
+	return confined
+}
+
+// confinement keeps a purge to the request's site.
+func (q *request) confinement() confinement {
+	q.completeKey()
+	return q.h.confinement(q.key.Site, q.key.Host)
+}
+
+// confinement is a site's own cache blocks, and the same host under the other scheme.
+func (h *Handler) confinement(site *store.Site, host string) confinement {
+	c := confinement{{store.SiteRealm(site), ""}}
+	if h.Name != "" {
+		// Other sites may have this name too, but not this host.
+		c = append(c, area{store.NameRealm(site), host})
+	}
+	if h.namesHosts && site.Secure {
+		return append(c, area{store.RealmHTTP, host})
+	} else if h.namesHosts {
+		return append(c, area{store.RealmHTTPS, host})
+	}
+	return c
+}
+
+// wholeSites is what purges to each host of these blocks' sites would reach.
+func wholeSites(blocks []*Handler) (c confinement) {
+	for _, h := range blocks {
+		hosts := routes.HostsOf(h.plain.ID)
+		for _, host := range hosts {
+			c = c.with(h.confinement(&h.plain, store.PurgeHost(host)))
+		}
+		// A wildcard names no host, so the site under the other scheme is found by its names.
+		for _, other := range h.app.handlers {
+			if slices.Equal(routes.HostsOf(other.plain.ID), hosts) && (len(hosts) > 0 || other == h) {
+				c = c.with(confinement{{store.SiteRealm(&other.plain), ""}})
+			}
+		}
+	}
+	return c
 }
 
 // purge purges every store. confine may be nil.
-func (rt *runtime) purge(request purge.Request, confine func(store.Purge) []store.Purge) (purge.Result, error) {
+func (rt *runtime) purge(request purge.Request, confine confinement) (purge.Result, error) {
 	purges, err := request.Records(rt.normalizedURIs)
 	if err != nil {
 		return purge.Result{}, err
 	}
 	if confine != nil {
-		var confined []store.Purge
-		for _, p := range purges {
-			confined = append(confined, confine(p)...)
-		}
-		purges = confined
+		purges = confine.apply(purges...)
 	}
 	// Somebody has just changed these pages, so they may well be new.
 	var known redis.IDs
@@ -124,51 +167,4 @@ func (rt *runtime) normalizedURIs(u *url.URL) []string {
 		}
 	}
 	return uris
-}
-
-// watchWrite returns what to do with the status of a request that may change
-// the site, before its client sees the response. It is nil for other requests.
-func (q *request) watchWrite() func(status int) {
-	h, method := q.h, q.sent.Method
-	unsafe := !purge.IsSafe(method) && !purge.IsMethod(method)
-	purgesSite := unsafe && q.matches(&h.onWrite) || method == http.MethodGet && q.visitor.Identity != keys.Anonymous && q.matches(&h.onWriteByGET)
-	if !unsafe && !purgesSite {
-		return nil
-	}
-	target, confine := q.url(), h.confinement(q)
-	return func(status int) {
-		if unsafe && status >= http.StatusOK && status < http.StatusBadRequest {
-			h.invalidate(target, status, q.w.Header())
-		}
-		if groups := rules.Groups(q.w.Header(), rules.GroupInvalidationField); unsafe && groups != nil {
-			_, _ = h.app.runtime.purge(purge.OfGroups(target.Host, groups), confine)
-		}
-		if purgesSite && purge.Succeeded(status, q.w.Header()) {
-			h.writes.Do(q.key.Host, func() { _, _ = h.app.runtime.purge(purge.Request{All: true}, confine) })
-		}
-	}
-}
-
-// invalidate drops what a successful unsafe request has made out of date (RFC
-// 9111 section 4.4).
-func (h *Handler) invalidate(target *url.URL, status int, header http.Header) {
-	rt := h.app.runtime
-	named := purge.Locations(target, header, h.settings.Purge.TrimLocation)
-	if status == http.StatusCreated {
-		created := target
-		if header.Get("Location") != "" && len(named) > 0 {
-			created = named[0]
-		}
-		_ = rt.addIDs(redis.IDs{URLs: []string{created.String()}}) // a failure is replayed
-	}
-	var uris []string
-	for _, u := range append(named, target) {
-		uris = append(uris, rt.normalizedURIs(u)...)
-	}
-	slices.Sort(uris)
-	for _, uri := range slices.DeleteFunc(slices.Compact(uris), func(uri string) bool { return len(uri) > keys.MaxLength }) {
-		for _, s := range rt.storages() {
-			s.cache.Invalidate(store.PurgeHost(target.Host), uri)
-		}
-	}
 }

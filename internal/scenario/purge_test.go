@@ -16,13 +16,13 @@ import (
 var taggedPaths = []string{"/g", "/g/1", "/g/1?page=2", "/caf%C3%A9"}
 
 func taggedByPath(w http.ResponseWriter, r *http.Request, version string) {
-	rig.Reply(200, "Surrogate-Key: "+r.URL.EscapedPath()+", all", "Cache-Tags: node:"+fmt.Sprint(len(r.RequestURI)))(w, r, version)
+	rig.Reply(200, "Surrogate-Key: "+r.URL.EscapedPath()+", all", "Cache-Tags: node:"+fmt.Sprint(len(r.RequestURI)), "X-Magento-Tags: FPC,cat_p_"+fmt.Sprint(len(r.RequestURI)))(w, r, version)
 }
 
 // purgedBy fills the cache, and returns the paths that are gone after purge.
 func purgedBy(c *rig.Caddy, purge func()) (gone []string) {
 	for _, path := range taggedPaths {
-		c.Get(path).Has("Surrogate-Key:", "Cache-Tags:")
+		c.Get(path).Has("Surrogate-Key:", "Cache-Tags:", "X-Magento-Tags:")
 	}
 	purge()
 	for _, path := range taggedPaths {
@@ -43,6 +43,11 @@ func TestPurgeThroughTheAdminAPI(t *testing.T) {
 		`{"prefixes": ["/g/1?"]}`:                         taggedPaths[2:3],
 		`{"tags": ["/g"]}`:                                {"/g"},
 		`{"tags": ["node:4", "/caf%C3%A9"]}`:              {"/g/1", "/caf%C3%A9"},
+		`{"regexps": ["^/g/\\d$", "é$"]}`:                 {"/g/1", "/caf%C3%A9"},
+		`{"regexps": ["^127\\.0\\.0\\.1/g$"]}`:            {"/g"},
+		`{"regexps": ["^https?://127.0.0.1/caf%C3"]}`:     taggedPaths[3:],
+		`{"regexps": ["[?&]page="]}`:                      taggedPaths[2:3],
+		`{"regexps": ["^other.test/"]}`:                   nil,
 		`{"hosts": ["other.test"]}`:                       nil,
 		`{"hosts": ["127.0.0.1"]}`:                        taggedPaths,
 		"\ufeff{\"all\": true,\r\n \"urls\": []}\r\n":     taggedPaths,
@@ -53,6 +58,8 @@ func TestPurgeThroughTheAdminAPI(t *testing.T) {
 		`{}`: "nothing to purge", `{"url": ["/"]}`: "unknown field", `{"urls": ["/a/*"]}`: "is a pattern", `{"tags": ["a b"]}`: "not a tag",
 		`{"hosts": ["/x"]}`: "not a host", `{"prefixes": [""]}`: "not a URL", `{"all": true`: "JSON",
 		`{"tags": [` + strings.Repeat(`"a",`, 10_000) + `"a"]}`: "too many",
+		`{"regexps": ["(?=a)"]}`:                                "not RE2", `{"regexps": [""]}`: "empty", `{"regexps": ["a{1000}b{1000}c"]}`: "2000 instructions",
+		`{"regexps": ["` + strings.Repeat("a", 1025) + `"]}`: "limit is 1024", `{"regexps": [` + strings.Repeat(`"a",`, 100) + `"a"]}`: "at most 100",
 	} {
 		assert.Contains(t, c.Admin.Send("POST", "/cache/purge", body).Is(400, "").Body, cause)
 	}
@@ -62,11 +69,8 @@ func TestPurgeThroughTheAdminAPI(t *testing.T) {
 
 func TestPurgeProtocols(t *testing.T) {
 	c := rig.Proxy(t, "ttl 1h; purge { allow 127.0.0.1; path /purge }", taggedByPath)
-	send := func(request string) *rig.Response {
-		parts := strings.Split(request, "\n")
-		method, path, _ := strings.Cut(parts[0], " ")
-		return c.Send(method, path, "", parts[1:]...)
-	}
+	send := func(request string) *rig.Response { return sendLines(c.Client, request) }
+	const fosBan = "BAN /\nX-Host: .*\nX-Content-Type: .*\n"
 	for request, want := range map[string][]string{
 		"PURGE /g":                           {"/g"},
 		"PURGE /g/*":                         taggedPaths[1:3],
@@ -74,23 +78,55 @@ func TestPurgeProtocols(t *testing.T) {
 		"PURGE /.*\nX-Purge-Method: regex":   taggedPaths,
 		"PURGE /g\nX-Purge-Method: default":  {"/g"},
 		"PURGE /\nX-Purge-Method: tags\nX-Cache-Tags-Pattern: /g|node:4": taggedPaths[:2],
-		"GET /purge/g/1?page=2":              taggedPaths[2:3],
-		"GET /purge/*":                       taggedPaths,
-		"PURGE /\nSurrogate-Key: /g, node:4": taggedPaths[:2],
-		"PURGE /\nxkey: /g node:4":           taggedPaths[:2],
-		"BAN /\nCache-Tags: node:2|node:4":   taggedPaths[:2],
-		"BAN /\nPurge-Cache-Tags: .*":        taggedPaths,
+		"GET /purge/g/1?page=2":                   taggedPaths[2:3],
+		"GET /purge/*":                            taggedPaths,
+		"PURGE /\nSurrogate-Key: /g, node:4":      taggedPaths[:2],
+		"PURGE /\nxkey: /g node:4":                taggedPaths[:2],
+		"BAN /\nCache-Tags: node:2|node:4":        taggedPaths[:2],
+		"BAN /\nPurge-Cache-Tags: .*":             taggedPaths,
+		"PURGE /(g|caf.)$\nX-Purge-Method: regex": {"/g", "/caf%C3%A9"},
+		"PURGE /g/%5Cd\nX-Purge-Method: regex":    taggedPaths[1:3],
+		"PURGE /g\nCache-Control: no-cache\nX-Forwarded-Proto: https\nX-Purge-Token: a\nX-Api-Key: a\nX-Datadog-Tags: a": {"/g"},
+		// Nginx Helper
+		"PURGE /purgeall":   taggedPaths,
+		"PURGE /g/purgeall": taggedPaths[1:3],
+		// Magento
+		"PURGE /\nX-Magento-Tags-Pattern: ((^|,)cat_p_2(,|$))|((^|,)cat_p_4(,|$))": taggedPaths[:2],
+		"PURGE /\nX-Magento-Tags-Pattern: ((^|,)cat_p_1(,|$))":                     nil,
+		"PURGE /\nX-Magento-Tags-Pattern: .*":                                      taggedPaths,
+		// API Platform, now and in older releases
+		"BAN /\nApiPlatform-Ban-Regex: (/g|node\\:4)($|\\,)":                        taggedPaths[:2],
+		"BAN /\nApiPlatform-Ban-Regex: ((^|\\,)/g($|\\,))|((^|\\,)node\\:4($|\\,))": taggedPaths[:2],
+		// FOSHttpCache
+		fosBan + "X-Url: .*\nX-Cache-Tags: (^|,)(node\\:2|node\\:4)(,|$)": taggedPaths[:2],
+		fosBan + "X-Url: ^/g/":                            taggedPaths[1:3],
+		fosBan + "X-Url: .*":                              taggedPaths,
+		"PURGEKEYS /\nxkey-purge: /g node:4":              taggedPaths[:2],
+		"PURGE /\nxkey-purge: /g\nxkey-softpurge: node:4": taggedPaths[:2],
+		"PURGETAGS /\nX-Cache-Tags: /g,node:4,a[1]":       taggedPaths[:2],
+		"PURGE /\nClear-Cache: true":                      taggedPaths,
+		"PURGE /purge/g":                                  {"/g"},
+		// Drupal's varnish_purge
+		"BAN /tags\nCache-Tags: node:2 node:4": taggedPaths[:2],
+		"BAN /g/*":                             taggedPaths[1:3],
+		"BAN /*/1":                             {"/g/1"},
+		"BAN /.*":                              taggedPaths,
+		"BAN /g":                               {"/g"},
 	} {
 		assert.Equal(t, want, purgedBy(c, func() { send(request).Is(200, "") }), request)
 	}
 	for _, request := range []string{
-		"PURGE /*.css", "PURGE /g/.*", "PURGE /(a|b).*\nX-Purge-Method: regex", "PURGE /g\nX-Purge-Method: regex", "PURGE /\nX-Purge-Method: tags",
-		"PURGE /\nX-Purge-Method: magic", "BAN /", "BAN /\nCache-Tags: node:\\d+", "BAN /\nApiPlatform-Ban-Regex: (a)", "PURGE /\nxkey: ,",
+		"PURGE /*.css", "PURGE /g/.*", "PURGE /(a|b.*\nX-Purge-Method: regex", "PURGE /\nX-Purge-Method: tags",
+		"PURGE /\nX-Purge-Method: magic", "BAN /", "BAN /\nCache-Tags: node:\\d+", "BAN /\nApiPlatform-Ban-Regex: /g(/1|/2)", "PURGE /\nxkey: ,",
+		"BAN /tags", "PURGEKEYS /g", "PURGE /g\nX-Url: /g/1", "PURGE /g\nX-Pool: a", "PURGE /g\nX-Acquia-Purge-Tags: a", "PURGE /g\nX-Ban-Url: a",
+		"PURGE /g\nX-Invalidate-Pattern: a", "PURGE /g\nX-LiteSpeed-Tag: a", "PURGE /g\nSurrogate-Keys: a", "GET /purge/g\nX-VC-Purge-Method: regex",
 	} {
 		assert.Empty(t, purgedBy(c, func() { assert.Contains(t, send(request).Is(400, "").Body, `"error"`) }), request)
 	}
 	send("PURGE /g\nSoft-Purge: 1").Is(200, "")
 	c.Get("/g").Is(200, "", "detail=updating")
+	send("PURGEKEYS /\nxkey-softpurge: node:4").Is(200, "")
+	c.Get("/g/1").Is(200, "", "detail=updating")
 }
 
 func TestWhoMayPurge(t *testing.T) {
