@@ -110,7 +110,8 @@ func (r *Request) Records(normalizedURIs NormalizedURIs) ([]store.Purge, error) 
 		add(store.MatchPrefix, u.Host, prefix)
 	}
 	for _, tag := range r.Tags {
-		if tag = strings.TrimSpace(tag); tag == "" || strings.ContainsFunc(tag, rules.IsTagSeparator) {
+		tag = strings.TrimSpace(tag)
+		if tag == "" || strings.ContainsFunc(tag, rules.IsTagSeparator) {
 			return nil, fmt.Errorf("%q is not a tag: tags have no spaces or commas, so give each by itself", tag)
 		}
 		add(store.MatchTag, r.Host, tag)

@@ -20,14 +20,17 @@ func (p *Plan) FromLocalFile(running *http.Request, status int, header http.Head
 	}
 	looksLikeFile := slices.ContainsFunc(header["Vary"], func(line string) bool { return line == "Accept-Encoding" || line == "Accept, Accept-Encoding" }) &&
 		(header["Accept-Ranges"] != nil || header["Last-Modified"] != nil)
-	if _, proxied := repl.Get(proxyPrefix + "upstream.hostport"); proxied {
-		return looksLikeFile && len(p.ReplacedResponses(running)) > 0 && slices.ContainsFunc(p.replacers.proxies, func(proxy *reverseproxy.Handler) bool {
-			return slices.ContainsFunc(proxy.HandleResponse, func(h caddyhttp.ResponseHandler) bool { return hasHandler(h.Routes, isLocal) })
-		})
-	}
-	// The others are a missing or forbidden file, and the redirect to or from a directory.
+	// Its other answers are a missing or forbidden file, and the redirect to or from a directory.
 	isFileStatus := err != nil && status < http.StatusInternalServerError || status == http.StatusPermanentRedirect
-	return (looksLikeFile || isFileStatus) && scriptHas(p.script.routes, isLocal)
+	if !looksLikeFile && !isFileStatus {
+		return false
+	}
+	if _, proxied := repl.Get(proxyPrefix + "upstream.hostport"); !proxied {
+		return scriptHas(p.script.routes, isLocal)
+	}
+	return len(p.ReplacedResponses(running)) > 0 && slices.ContainsFunc(p.replacers.proxies, func(proxy *reverseproxy.Handler) bool {
+		return slices.ContainsFunc(proxy.HandleResponse, func(h caddyhttp.ResponseHandler) bool { return hasHandler(h.Routes, isLocal) })
+	})
 }
 
 // hasHandler searches routes and their subroutes.
