@@ -88,7 +88,8 @@ func warmCommand(c *client) *cobra.Command {
 func listURLs(ctx context.Context, source ids.Source, base string) (urls []*url.URL, err error) {
 	var own *url.URL // a list from the network may name only its own host
 	if ids.IsURL(source.Location) {
-		if own, err = url.Parse(source.Location); err != nil {
+		own, err = url.Parse(source.Location)
+		if err != nil {
 			return nil, err
 		}
 		base = cmp.Or(base, own.Scheme+"://"+own.Host)
@@ -163,6 +164,8 @@ func (w *warming) record(u *url.URL, status int, cacheStatus string, err error) 
 	defer w.draw()
 	w.done++
 	_, detail, _ := strings.Cut(cacheStatus, "detail=")
+	// A header that leaves before its body has arrived cannot say "stored" yet.
+	streamed := detail == "" && strings.Contains(cacheStatus, "; fwd=") && !strings.Contains(cacheStatus, "; collapsed")
 	switch reason := outcome.ReasonNamed(detail); {
 	case err != nil:
 		w.Failed++
@@ -172,7 +175,7 @@ func (w *warming) record(u *url.URL, status int, cacheStatus string, err error) 
 		w.note(u, problem{Reason: fmt.Sprint("status ", status), Meaning: cmp.Or(reason.Meaning(), http.StatusText(status)+"."), Remedy: reason.Remedy()})
 	case cacheStatus == "":
 		w.note(u, problem{Reason: "no cache", Meaning: "The response has no Cache-Status from Breakwater.", Remedy: "Add `cache` to the site."})
-	case strings.Contains(cacheStatus, "; stored"):
+	case strings.Contains(cacheStatus, "; stored"), streamed:
 		w.Stored++
 	case reason.Uncached() && !strings.Contains(cacheStatus, "; ttl="):
 		w.note(u, problem{Reason: detail, Meaning: reason.Meaning(), Remedy: reason.Remedy()})
@@ -186,7 +189,8 @@ func (w *warming) note(u *url.URL, kind problem) {
 	if i < 0 {
 		i, w.Problems = len(w.Problems), append(w.Problems, &kind)
 	}
-	if w.Problems[i].Count++; w.Problems[i].Count <= examplesShown {
+	w.Problems[i].Count++
+	if w.Problems[i].Count <= examplesShown {
 		w.Problems[i].Examples = append(w.Problems[i].Examples, u.Redacted())
 	}
 }
