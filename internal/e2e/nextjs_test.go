@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,13 +18,13 @@ import (
 
 // startNextJS builds testdata/nextjs/site, and serves it behind the preset.
 func startNextJS(t *testing.T) (*rig.Caddy, *servers.Process) {
-	cli, err := filepath.Abs("testdata/nextjs/node_modules/next/dist/bin/next")
-	require.NoError(t, err)
+	installed := filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), os.Getenv("HOME")+"/.cache"), "breakwater-ci/nextjs")
+	cli := installed + "/node_modules/next/dist/bin/next"
 	if _, err := os.Stat(cli); err != nil {
-		servers.Missing(t, "Next.js (run `npm ci` in internal/e2e/testdata/nextjs)")
+		servers.Missing(t, "Next.js (.ci/run installs it)")
 	}
 	// The bundler looks for packages only in the directories above the site.
-	site, err := os.MkdirTemp("testdata/nextjs", "run-")
+	site, err := os.MkdirTemp(installed, "run-")
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(site)) })
 	require.NoError(t, os.CopyFS(site, os.DirFS("testdata/nextjs/site")))

@@ -9,6 +9,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -43,20 +44,29 @@ type judge struct {
 // wholeSiteIf is the change that an edit makes when nothing says which pages show it.
 func wholeSiteIf(edited bool) purge.Request { return purge.Request{All: edited} }
 
+// Possible is a quick test that rules out most requests. Both applications also
+// change things by links in their admin areas.
+func Possible(method, path string) bool {
+	return !purge.IsSafe(method) || strings.Contains(path, "/wp-admin/") || strings.HasSuffix(path, "/wp-cron.php") || strings.Contains(path, "/action/")
+}
+
 // Watch returns next, or a handler that runs it and purges what the request has
 // changed before the client hears of it. method and target are as the client sent
-// them. purger is called at once if at all, and what it returns may be called
-// after the request has ended.
-func Watch(app Application, method string, target *url.URL, r *http.Request, next caddyhttp.Handler, purger func() func(purge.Request)) caddyhttp.Handler {
-	q := &request{sent: r, method: method, url: target}
+// them. purger may also be called after the request has ended.
+func Watch(app Application, method string, target *url.URL, r *http.Request, next caddyhttp.Handler, purger func(purge.Request)) caddyhttp.Handler {
+	q := &request{sent: r, method: method, url: target, purge: purger}
 	j := app.judgeFor(q)
 	if j == nil {
 		return next
 	}
-	q.purge = purger()
 	return caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
-		ctx, judged, cancel := outlive(r.Context())
-		defer cancel()
+		client := r.Context()
+		ctx, judged, cancel := outlive(client)
+		*r = *r.WithContext(ctx) // in place, since Caddy's placeholders are bound to this pointer
+		defer func() {
+			cancel()
+			*r = *r.WithContext(client) // error routes may still need it
+		}()
 		held := &holder{client: w, needsBody: j.needsBody, judge: func(answer *response) {
 			if change := j.change(answer); change.All || len(change.URLs)+len(change.Prefixes)+len(change.Tags) > 0 {
 				q.purge(change)
@@ -65,12 +75,12 @@ func Watch(app Application, method string, target *url.URL, r *http.Request, nex
 		}}
 		// The proxy panics if the body breaks off, and the edit stands all the same.
 		defer held.release()
-		return next.ServeHTTP(held, r.WithContext(ctx))
+		return next.ServeHTTP(held, r)
 	})
 }
 
 // patience is how long the answer to an edit is awaited after its client has left.
-const patience = time.Minute
+const patience = 30 * time.Second
 
 // outlive returns a context that does not end with the client's until judged is
 // called or patience runs out. The application finishes an edit whether or not

@@ -26,7 +26,7 @@ import (
 func serve(t *testing.T, app Application, w http.ResponseWriter, r *http.Request, origin http.HandlerFunc, purged func(purge.Request)) {
 	r.URL.Host = r.Host
 	next := caddyhttp.HandlerFunc(func(w http.ResponseWriter, r *http.Request) error { origin(w, r); return nil })
-	require.NoError(t, Watch(app, r.Method, r.URL, r, next, func() func(purge.Request) { return purged }).ServeHTTP(w, r))
+	require.NoError(t, Watch(app, r.Method, r.URL, r, next, purged).ServeHTTP(w, r))
 }
 
 func editOfPost(ctx context.Context) *http.Request {

@@ -16,8 +16,8 @@ import (
 type request struct {
 	method string
 	url    *url.URL
-	sent   *http.Request       // for its header and body
-	purge  func(purge.Request) // set once there is a judge
+	sent   *http.Request // for its header and body
+	purge  func(purge.Request)
 }
 
 // script returns the directory and the name of the PHP file that the path ends
