@@ -153,6 +153,7 @@ func (a *App) locate() map[*Handler][]routes.Place {
 			continue
 		}
 		searched[h.server] = true
+		routes.Restore(h.server)
 		for _, place := range routes.Locate(h.server) {
 			if found, ours := place.Handler.(*Handler); ours {
 				places[found] = append(places[found], place)

@@ -176,6 +176,7 @@ func (p *parser) cacheSyntax() syntax {
 		"ttl":            {usage: "[<status>...] <duration>", read: p.readTTL},
 		"negative_ttl":   {usage: "<duration>|off [force]", read: p.readNegativeTTL},
 		"hot_ttl":        {usage: "<duration> [<hits>]", read: p.readHotTTL},
+		"max_ttl":        one("<duration>|off", &o.MaxTTL),
 		"jitter":         one("<percent>|<duration>|off", &o.Jitter),
 		"early_refresh":  onOff(&o.EarlyRefresh),
 		"heuristic":      one("<longest lifetime>", &o.Heuristic),

@@ -48,8 +48,11 @@ func (q *request) forward() state {
 	if fw.exchange != nil {
 		fw.exchange.Send(q.r)
 	}
+	if fw.afterWrite != nil {
+		q.sendWrite()
+	}
 	q.forwardedOnce = true
-	relayed, err := fw.writer.Serve(q.w, q.r, q.next, fw)
+	relayed, err := fw.writer.Serve(q.w, q.r, q.watchEdits(), fw)
 	if !relayed {
 		return fw.useStandIn(outcome.OriginError)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/advice"
 	"github.com/breakwater-cache/breakwater/internal/cli"
 	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/edits"
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/field"
 	"github.com/breakwater-cache/breakwater/internal/keys"
@@ -55,6 +56,7 @@ type Handler struct {
 	bypass, onWrite, onWriteByGET routes.Matchers
 	guards                        []*bloomGuard
 	writes                        purge.Merger
+	application                   edits.Application // nil unless a preset knows its edits
 
 	// The rest depends on the whole route tree, and is set when the app starts.
 	*storage
@@ -104,7 +106,7 @@ func (h *Handler) Provision(ctx caddy.Context) error {
 		h.server.RegisterConnContext(respond.ConnContext)
 	}
 	h.app.handlers = append(h.app.handlers, h)
-	return nil
+	return h.putInFront(ctx)
 }
 
 // resolve gives the handler its settings, with what it leaves out taken from base.
@@ -125,6 +127,7 @@ func (h *Handler) loadMatchers(ctx caddy.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("bypass: %w", err)
 	}
+	h.application = edits.Of(h.Preset)
 	h.onWrite, err = routes.LoadMatchers(ctx, h.settings.Purge.OnWrite)
 	if err != nil {
 		return fmt.Errorf("purge on_write: %w", err)
@@ -158,6 +161,7 @@ func (h *Handler) inherit(places map[*Handler][]routes.Place) error {
 		h.bypass = h.bypass.Or(parent.bypass)
 	}
 	h.onWrite = h.onWrite.Or(parent.onWrite)
+	h.application = cmp.Or(h.application, parent.application)
 	h.guards = slices.Concat(h.guards[:len(h.written.Bloom)], parent.guards)
 	return err
 }

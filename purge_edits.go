@@ -2,6 +2,7 @@ package breakwater
 
 import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
 
 	"github.com/breakwater-cache/breakwater/internal/edits"
 	"github.com/breakwater-cache/breakwater/internal/purge"
@@ -14,7 +15,7 @@ const editVar = "cache.edit"
 // watchEdits returns the handlers that a forwarded request goes to. If it may be
 // an edit that the preset knows, they also purge for it.
 func (q *request) watchEdits() caddyhttp.Handler {
-	app, rt := q.h.application, q.h.app.runtime
+	app, rt, logger := q.h.application, q.h.app.runtime, q.h.logger
 	if app == nil || !edits.Possible(q.sent.Method, q.sent.URL.Path) || caddyhttp.GetVar(q.r.Context(), editVar) != nil {
 		return q.next
 	}
@@ -22,8 +23,7 @@ func (q *request) watchEdits() caddyhttp.Handler {
 	confine := q.confinement()
 	return edits.Watch(app, q.sent.Method, q.url(), q.r, q.next, func(change purge.Request) {
 		if _, err := rt.purge(change, confine); err != nil {
-			// The application's list was too long or malformed, and its pages have still changed.
-			_, _ = rt.purge(purge.Request{All: true}, confine)
+			logger.Warn("could not purge for an edit", zap.Error(err))
 		}
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/breakwater-cache/breakwater/internal/admit"
+	"github.com/breakwater-cache/breakwater/internal/edits"
 	"github.com/breakwater-cache/breakwater/internal/purge"
 	"github.com/breakwater-cache/breakwater/internal/relay"
 	"github.com/breakwater-cache/breakwater/internal/routes"
@@ -24,10 +25,11 @@ type front struct {
 	server *caddyhttp.Server
 	sites  *routes.Front
 
-	load        sync.Once
-	blocks      []*Handler
-	purgePaths  []string
-	writesByGET bool
+	load         sync.Once
+	blocks       []*Handler
+	purgePaths   []string
+	writesByGET  bool
+	watchesEdits bool
 }
 
 // putInFront gives the handler's server a front, if the handler needs one.
@@ -44,6 +46,7 @@ func (f *front) loadBlocks() {
 			continue
 		}
 		f.blocks, f.writesByGET = append(f.blocks, h), f.writesByGET || !h.onWriteByGET.Empty()
+		f.watchesEdits = f.watchesEdits || h.application != nil
 		if path := h.settings.Purge.Path; path != "" && !slices.Contains(f.purgePaths, path) {
 			f.purgePaths = append(f.purgePaths, path)
 		}
@@ -74,6 +77,9 @@ func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 }
 
 func (f *front) onlyReads(r *http.Request) bool {
+	if f.watchesEdits && edits.Possible(r.Method, r.URL.Path) {
+		return false
+	}
 	if r.Method != http.MethodGet {
 		return purge.IsSafe(r.Method)
 	}
@@ -115,9 +121,10 @@ func (h *Handler) servePurgeInFront(w http.ResponseWriter, r *http.Request, stra
 // serveWrite runs the server's routes, and watches the request for these blocks.
 func (f *front) serveWrite(blocks []*Handler, w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	for _, h := range blocks {
-		q := h.newRequest(w, r, nil)
+		q := h.newRequest(w, r, next)
 		q.visitor = h.keys.Scan(r, q.buffers.keyed[:])
 		q.watchWrite()
+		next = q.watchEdits()
 		q.release()
 	}
 	watched := writeOf(r)

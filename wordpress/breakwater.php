@@ -18,6 +18,7 @@
  *   filed-TYPE      lists posts by their terms, but is not one term's archive
  *   match-TYPE      lists posts by something that any edit can change, as a search does
  *   terms-TAXONOMY, users, comments    lists those
+ *   comment-feed    is the feed of all comments
  *   missing         found nothing, or is a redirect
  *   many            shows too much to tag
  */
@@ -77,7 +78,7 @@ final class Page
 		$this->watch('get_term', fn($term) => isset($term->term_id) ? ["t$term->term_id"] : []);
 		$this->watch('get_terms_args', fn($args, $taxonomies) => self::terms($args, (array) $taxonomies));
 		$this->watch('pre_get_comments', fn($query) => self::comments($query->query_vars));
-		$this->watch('comment_feed_where', fn($_, $query) => $query->is_singular ? [] : ['comments']);
+		$this->watch('comment_feed_where', fn($_, $query) => $query->is_singular ? [] : ['comments', 'comment-feed']);
 		$this->watch('pre_get_users', fn() => ['users']);
 		$this->watch('wp_redirect', fn() => ['missing']);
 		// These read the posts table without a WP_Query.
@@ -96,7 +97,7 @@ final class Page
 				array_map(fn($line) => header($line, false), $others);
 			}
 			return $body;
-		});
+		}, 4 * MB_IN_BYTES); // a larger response is a download, and must not fill PHP's memory
 	}
 
 	private function watch(string $hook, callable $tags): void
@@ -375,7 +376,7 @@ final class Changes
 	private function commented(\WP_Comment $comment, bool $shown): void
 	{
 		if ($shown && self::is_public(get_post($comment->comment_post_ID))) {
-			$this->purges->add("c$comment->comment_post_ID");
+			$this->purges->add("c$comment->comment_post_ID", 'comment-feed');
 			// Recent comments can be on every page, and a visitor must not be able to purge them all.
 			$this->by_writer('comments');
 		}

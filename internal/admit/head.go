@@ -49,6 +49,7 @@ func (x *Exchange) describe(status int, j *judged, err error) fetch.Response {
 		Replay: detach.RecordVars(x.running, x.block.Plan, x.varsBefore, err),
 		Asset:  status == http.StatusOK && j.isAsset(rules.IsAsset(rules.MediaType(j.visible))),
 	}}
+	r.Meta.Tags = strings.TrimSpace(r.Meta.Tags + " " + rules.Tags(x.headerBeforeCache))
 	for _, replaced := range j.replaced {
 		r.Meta.Tags = strings.TrimSpace(r.Meta.Tags + " " + rules.Tags(replaced.Header))
 	}
@@ -122,6 +123,7 @@ func (x *Exchange) decide(r *fetch.Response, j *judged) {
 	r.Decision = fetch.Decision{Store: fetch.Mark, Share: fetch.OwnerOnly, Reason: reason}
 	if reason == outcome.None {
 		x.setLifetimes(&r.Meta, rules.HasValidator(j.fields))
+		x.limitLocalFile(r, j)
 		r.Store = fetch.Put
 		// What arrives stale is stored, but each request has to validate it.
 		if f := &r.Meta.Freshness; f.Remaining+x.block.Settings.Stale.Window(f, rules.Updating) > 0 {

@@ -142,7 +142,7 @@ func (p *Purge) settings(c *checker) PurgeSettings {
 }
 
 // PresetNames lists the presets.
-var PresetNames = []string{"wordpress", "typecho", "drupal"}
+var PresetNames = []string{"wordpress", "typecho", "drupal", "mediawiki", "nextjs"}
 
 //go:embed presets
 var presets embed.FS

@@ -14,7 +14,7 @@ import (
 // or the global one, or else has its default. In a list of names, "off" drops
 // all that came before it, the built-in names included.
 type Options struct {
-	// Starts from the settings for an application: wordpress, typecho or drupal.
+	// Starts from the settings for an application: wordpress, typecho, drupal, mediawiki or nextjs.
 	Preset string `json:"preset,omitempty"`
 	// Blocks with one name share entries. Default: derived from the site and route.
 	Name string `json:"name,omitempty"`
@@ -31,6 +31,8 @@ type Options struct {
 	HotTTL Value `json:"hot_ttl,omitempty"`
 	// Default: 10.
 	HotHits Value `json:"hot_hits,omitempty"`
+	// The longest that a header may keep anything but an asset fresh. Default: off.
+	MaxTTL Value `json:"max_ttl,omitempty"`
 	// Random addition to configured lifetimes: a percentage, a duration or "off". Default: 10%.
 	Jitter Value `json:"jitter,omitempty"`
 	// Refreshes a page that is hit near the end of its life. Default: on.
@@ -186,6 +188,7 @@ func (o Options) Over(base Options) Options {
 		ForceNegativeTTL:     o.ForceNegativeTTL,
 		HotTTL:               cmp.Or(o.HotTTL, base.HotTTL),
 		HotHits:              cmp.Or(o.HotHits, base.HotHits),
+		MaxTTL:               cmp.Or(o.MaxTTL, base.MaxTTL),
 		Jitter:               cmp.Or(o.Jitter, base.Jitter),
 		EarlyRefresh:         cmp.Or(o.EarlyRefresh, base.EarlyRefresh),
 		Heuristic:            cmp.Or(o.Heuristic, base.Heuristic),

@@ -158,6 +158,7 @@ func (o *Options) settings(c *checker) *Settings {
 
 func (o *Options) policy(c *checker) rules.Policy {
 	p := rules.Policy{TTL: o.lifetimes(c), Heuristic: c.duration("heuristic", o.Heuristic, 0, "off", 0)}
+	p.MaxTTL = c.duration("max_ttl", o.MaxTTL, 0, "off", 0)
 	p.ForceNegative = o.ForceNegativeTTL
 	if p.ForceNegative && (o.NegativeTTL == "" || p.TTL[http.StatusNotFound] == 0) {
 		c.failf("negative_ttl", "force needs a lifetime; write `negative_ttl 1m force`")

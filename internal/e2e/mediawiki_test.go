@@ -60,6 +60,7 @@ func mediawikiScript(t *testing.T, c *rig.Caddy, name string, arguments ...strin
 }
 
 func TestMediaWiki(t *testing.T) {
+	t.Parallel()
 	c, wiki, php := startMediaWiki(t)
 	const article, other = "/wiki/Harbour", "/wiki/Main_Page"
 	editor := newVisitor(wiki)

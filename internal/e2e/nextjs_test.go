@@ -41,6 +41,7 @@ func startNextJS(t *testing.T) (*rig.Caddy, *servers.Process) {
 }
 
 func TestNextJS(t *testing.T) {
+	t.Parallel()
 	c, server := startNextJS(t)
 	// hit asks until a path is a hit, since a page may expire between any two requests.
 	hit := func(path string, lines ...string) (r *rig.Response) {

@@ -37,6 +37,7 @@ type recorded struct {
 }
 
 func TestTypechoRecordedRequests(t *testing.T) {
+	t.Parallel()
 	text, err := os.ReadFile(typechoFixtures)
 	require.NoError(t, err)
 	var exchanges []recorded

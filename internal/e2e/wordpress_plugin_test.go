@@ -62,6 +62,7 @@ func crawl(c *rig.Client, paths []string, lines ...string) []*rig.Response {
 }
 
 func TestWordPressPlugin(t *testing.T) {
+	t.Parallel()
 	w := startWordPress(t)
 	w.run(thousandPosts)
 	plugin, err := os.ReadFile("../../wordpress/breakwater.php")
@@ -123,6 +124,7 @@ func TestWordPressPlugin(t *testing.T) {
 		w.run(`update_option('comment_previously_approved', 0);`)
 		w.visitor().post("/wp-comments-post.php", "comment_post_ID=1200&author=Guest&email=new@example.com&comment=Nice").Is(302, "")
 		assert.Contains(t, w.Get("/post-1200/").Body, "Nice")
+		assert.Contains(t, w.Get("/comments/feed/").Body, "Nice")
 		w.Get("/post-1300/").Is(200, "", "hit")
 		w.run(`wp_delete_comment(get_comments(['post_id' => 1200])[0], true); update_option('comment_previously_approved', 1);`)
 	})

@@ -71,7 +71,7 @@ func startWordPress(t *testing.T) *wordpress {
 		add_filter('wp_is_comment_flood', '__return_false', 99);
 		add_action('wp_footer', function () { if (file_exists(ABSPATH . 'break')) undefined_function(); });`)
 
-	database := []string{"--no-defaults", "--datadir=" + w.Dir + "/db", "--tmpdir=" + w.Dir, "--user=" + me.Username, "--innodb-log-file-size=8M"}
+	database := []string{"--no-defaults", "--datadir=" + w.Dir + "/db", "--tmpdir=" + w.Dir, "--user=" + me.Username, "--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0"}
 	output, err := exec.Command(servers.Need(t, "mariadb-install-db"), append(database, "--skip-test-db")...).CombinedOutput()
 	require.NoError(t, err, string(output))
 	require.NoError(t, os.Mkdir(w.Dir+"/db/wp", 0o755))

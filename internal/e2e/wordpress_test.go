@@ -13,6 +13,7 @@ import (
 )
 
 func TestWordPress(t *testing.T) {
+	t.Parallel()
 	w := startWordPress(t)
 	public := map[string]int{"/": 200, "/first/": 200, "/second/": 200, "/locked/": 200, "/feed/": 200, "/missing/": 404}
 	// cached returns the public pages that are hits, and leaves all of them stored.

@@ -33,7 +33,7 @@ const (
 	seenMark = proxyPrefix + "header.(seen)"
 )
 
-var replacedFields = slices.Concat(CachingFields, rules.TagFields, []string{"Date", "Age", "Set-Cookie"})
+var replacedFields = slices.Concat(CachingFields, rules.TagFields, []string{rules.GroupsField, "Date", "Age", "Set-Cookie"})
 
 // replacers are the later handlers that can replace a response.
 type replacers struct {

@@ -15,7 +15,7 @@ var hopByHop = []string{
 }
 
 // TagFields are the fields in which applications name a response's purge tags.
-var TagFields = []string{"Surrogate-Key", "Xkey", "X-Cache-Tags", "Cache-Tags", "Purge-Cache-Tags", "Cache-Tag"}
+var TagFields = []string{"Surrogate-Key", "Xkey", "X-Cache-Tags", "Cache-Tags", "Purge-Cache-Tags", "Cache-Tag", "X-Magento-Tags"}
 
 // SurrogateFields are addressed to caches. They go on to a CDN in front, and to
 // no other client.
@@ -30,7 +30,7 @@ func Unrelayed(header http.Header, name string) bool {
 
 // Tags returns a response's purge tags, separated by single spaces.
 func Tags(header http.Header) string {
-	var tags []string
+	tags := Groups(header, GroupsField)
 	for _, name := range TagFields {
 		for _, line := range header[name] {
 			tags = append(tags, strings.FieldsFunc(line, IsTagSeparator)...)

@@ -21,6 +21,7 @@ type Policy struct {
 	TTL                map[int]time.Duration
 	ForceNegative      bool
 	Heuristic          time.Duration
+	MaxTTL             time.Duration // 0 for none
 	IgnoreCacheControl bool
 	IgnoreExpires      bool
 	IgnoreSetCookie    bool
@@ -88,6 +89,9 @@ func (p *Policy) Judge(x Exchange) Verdict {
 		v.restrict(new(p.read(Head{x.Status, x.Overwritten}, &x, forced)))
 	}
 	v.Remaining = min(v.Remaining, p.longestLife(x.Status))
+	if p.MaxTTL > 0 && v.Dated && !IsAsset(MediaType(x.Header)) {
+		v.Remaining, v.WhileRevalidate = min(v.Remaining, p.MaxTTL), min(v.WhileRevalidate, p.MaxTTL)
+	}
 	v.Reason = cmp.Or(v.Reason, x.rejectReason(&v, personal))
 	return v
 }

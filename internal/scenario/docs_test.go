@@ -74,7 +74,11 @@ func TestDocsShowTheBuiltInLists(t *testing.T) {
 		assert.True(t, strings.Contains(pages[page], text), "%s lacks %s", page, text)
 	}
 	for _, name := range config.PresetNames {
-		shows("docs/wordpress.md", strings.ReplaceAll(string(config.Preset(name)), "\r\n", "\n"))
+		page := "docs/presets.md"
+		if name == "wordpress" {
+			page = "docs/wordpress.md"
+		}
+		shows(page, strings.ReplaceAll(string(config.Preset(name)), "\r\n", "\n"))
 	}
 	for heading, names := range map[string][]string{
 		"Inert request headers": config.InertHeaders, "Third-party cookies": config.ThirdPartyCookies,
