@@ -131,7 +131,7 @@ func TestBytesThatMustGoOutAsTheyCame(t *testing.T) {
 				r := c.Get(path, "Accept-Encoding: "+accept).Has("Content-Encoding: gzip")
 				assert.True(t, zipped == r.Body, "%s for %q", path, accept)
 			}
-			c.Get(path).Is(200, "", "hit")
+			assert.NotEmpty(t, c.Inspect(path).Variants, path)
 		}
 		for i, reply := range []rig.Step{
 			func(w http.ResponseWriter, _ *http.Request, _ string) { w.WriteHeader(302) },
