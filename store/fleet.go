@@ -1,12 +1,20 @@
 package store
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+// ErrNotSaved comes with ErrUnavailable if a purge that waits for the fleet could
+// not be written to disk, and so would not survive a restart.
+var ErrNotSaved = errors.New("the pending purge could not be saved")
 
 // Fleet is what the nodes that share a cache do together: they take turns to
 // fetch, and hear each other's purges.
 type Fleet interface {
 	// Join starts to pass the fleet's purges to this node. It is called once,
-	// before any other method.
+	// before any other method. If the node has entries from an earlier run, it
+	// returns once they have met the purges made since, or are in doubt.
 	Join(Node)
 
 	// Available reports whether the fleet is answering. It does not block.
@@ -22,12 +30,13 @@ type Fleet interface {
 	Lock(ctx context.Context, claim Claim) (Lease, *Entry, error)
 
 	// Purge applies purges on every node, including this one. After
-	// ErrUnavailable, the other nodes get them when the fleet is back.
+	// ErrUnavailable, the other nodes get them when the fleet is back, even if
+	// this one restarts meanwhile.
 	Purge(purges []Purge) error
 
-	// Invalidate purges one URL on every node. It leaves no record if no node
-	// holds or is fetching that URL.
-	Invalidate(host, uri string)
+	// Invalidate purges one URL on every node, because of a write that any
+	// visitor may have sent. No number of them purges anything else.
+	Invalidate(host, uri string, soft bool)
 
 	// InvalidateLater is Invalidate in the background. Until that is done,
 	// this node uses none of the fleet's entries.
@@ -47,6 +56,14 @@ type Lease interface {
 type Node interface {
 	// Purge applies purges on this node only.
 	Purge(purges []Purge) error
+	// Hear is Purge for what the node has read in the fleet's log, up to cursor.
+	Hear(purges []Purge, cursor string) error
+	// Cursor is the last one given to Hear, or "". It lasts as long as the
+	// node's entries do.
+	Cursor() string
+	// Doubt tells the node that it may have missed a purge. It must revalidate
+	// what any of its tiers holds, and use that meanwhile only if the origin fails.
+	Doubt()
 	// PurgeSeq is the number of this node's latest purge.
 	PurgeSeq() uint64
 	// Holds reports whether this node may have, or is fetching, a response for a URL.

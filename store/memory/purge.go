@@ -28,7 +28,7 @@ func (s *Store) Purge(purges []store.Purge) error {
 
 	broad := floor > 0
 	for _, p := range purges {
-		if p.Match == store.MatchURI && p.Host != "" {
+		if p.Match == store.MatchURI && p.Host != "" && !store.IsAlias(p.Value) {
 			entries, _ := s.entriesOf(p.Host, p.Value)
 			s.dropPurged(entries)
 		} else if !p.Soft {

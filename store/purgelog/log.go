@@ -22,7 +22,8 @@ const generationSize = 1 << 16
 //
 // In memory it keeps only hashes, so a collision purges too much and never too little.
 type Log struct {
-	head atomic.Uint64
+	head  atomic.Uint64
+	notes notes
 
 	appending sync.Mutex // keeps records in order without making readers wait for the journal
 	journal   Journal    // nil if the log is not persisted
@@ -86,6 +87,7 @@ func (l *Log) Append(purges []store.Purge) error {
 
 // apply marks the subjects of the record that follows the log's head.
 func (l *Log) apply(record Record) {
+	record.Purges = l.notes.take(record)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	newer := &l.generations[1]
@@ -185,6 +187,9 @@ func (l *Log) eachSubject(g *generation, key *store.Key, tags string, visit func
 	hash.SetSeed(l.seed)
 	visit(subjectOf(store.MatchAll, hash.Sum64()))
 	visit(subjectOf(store.MatchURI, maphash.String(l.seed, key.URI)))
+	if alias := store.URIAlias(key.URI); alias != key.URI {
+		visit(subjectOf(store.MatchURI, maphash.String(l.seed, alias)))
+	}
 	hashed := 0
 	for _, length := range g.prefixLengths {
 		if length > len(key.URI) {

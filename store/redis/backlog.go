@@ -1,7 +1,6 @@
 package redis
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -13,130 +12,197 @@ import (
 )
 
 const (
-	// maxBacklog bounds the bytes of records, and of URLs, kept for when Redis returns.
-	maxBacklog   = 2 << 20
-	itemOverhead = 128
+	// maxBacklog bounds the bytes of each part of the backlog: purges, writes and ids.
+	maxBacklog   = 16 << 20
+	itemOverhead = 192
 )
 
-// backlog is what this node could not tell the fleet.
+// backlog is what this node could not tell the fleet. Visitors decide how many writes
+// and ids there are, so those have bounds of their own, and never grow into a purge
+// of anything else.
 type backlog struct {
-	count atomic.Int64 // with those being replayed
+	count                       atomic.Int64 // with those being replayed
+	fullWarning, unsavedWarning throttle
 
-	mu                       sync.Mutex
-	records                  []record
-	targets                  map[target]struct{} // to invalidate, if anybody has them
-	recordBytes, targetBytes int
-	taken                    int
+	saving sync.Mutex // taken before mu, and held while files are used
+	files  pendingFiles
+
+	mu             sync.Mutex
+	purges, writes purgeSet
+	ids            []record
+	idBytes        int
+	unsaved        []record
+	taken          int
+}
+
+type purgeSet struct {
+	items map[wirePurge]struct{}
+	bytes int
+}
+
+func (w wirePurge) size() int {
+	return itemOverhead + len(w.Plain.Host) + len(w.Plain.Realm) + len(w.Plain.Value) + len(w.Exact)
+}
+
+// add reports whether the purge is new, and whether the set has it now.
+func (s *purgeSet) add(w wirePurge, limit int) (isNew, kept bool) {
+	if _, has := s.items[w]; has || s.bytes+w.size() > limit {
+		return false, has
+	}
+	if s.items == nil {
+		s.items = map[wirePurge]struct{}{}
+	}
+	s.items[w], s.bytes = struct{}{}, s.bytes+w.size()
+	return true, true
+}
+
+func (s *purgeSet) records(writes bool) []record {
+	return recordsOf(slices.Collect(maps.Keys(s.items)), writes)
 }
 
 func (b *backlog) size() int { return int(b.count.Load()) }
 
-// add appends to the backlog, and replaces one that has grown too long with a purge
-// of everything. Any visitor can add targets, so too many of those cause only a soft purge.
-func (b *backlog) add(records []record, targets []target) {
+// add keeps records until they are taken, and reports whether it dropped any writes or ids.
+func (b *backlog) add(records []record) (dropped bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	added, dropped := b.merge(records)
+	b.unsaved = append(b.unsaved, added...)
+	return dropped
+}
+
+// merge returns the part of the records that was new.
+func (b *backlog) merge(records []record) (added []record, dropped bool) {
 	for _, r := range records {
-		b.records, b.recordBytes = append(b.records, r), b.recordBytes+r.size()
-	}
-	if b.targets == nil {
-		b.targets = map[target]struct{}{}
-	}
-	for _, t := range targets {
-		if _, repeated := b.targets[t]; !repeated {
-			b.targets[t], b.targetBytes = struct{}{}, b.targetBytes+itemOverhead+len(t.host)+len(t.uri)
+		fresh := record{Writes: r.Writes}
+		for _, w := range r.Purges {
+			var isNew, kept bool
+			if r.Writes {
+				isNew, kept = b.writes.add(w, maxBacklog)
+				dropped = dropped || !kept
+			} else {
+				w, isNew = b.addPurge(w)
+			}
+			if isNew {
+				fresh.Purges = append(fresh.Purges, w)
+			}
+		}
+		if size := r.IDs.size(); b.idBytes+size > maxBacklog {
+			dropped = true
+		} else if r.IDs != nil {
+			b.ids, b.idBytes, fresh.IDs = append(b.ids, record{IDs: r.IDs}), b.idBytes+size, r.IDs
+		}
+		if fresh.IDs != nil || fresh.Purges != nil {
+			added = append(added, fresh)
 		}
 	}
-	if b.targetBytes > maxBacklog {
-		expire := record{Purges: []store.Purge{{Match: store.MatchAll, Soft: true}}}
-		b.records, b.recordBytes = append(b.records, expire), b.recordBytes+expire.size()
-		b.targets, b.targetBytes = nil, 0
-	}
-	if b.recordBytes > maxBacklog {
-		b.records, b.recordBytes = []record{{Purges: []store.Purge{{Match: store.MatchAll}}}}, 0
-	}
-	b.count.Store(int64(len(b.records) + len(b.targets) + b.taken))
+	b.count.Store(int64(len(b.purges.items) + len(b.writes.items) + len(b.ids) + b.taken))
+	return added, dropped
 }
 
-func (r record) size() (bytes int) {
-	for _, p := range r.Purges {
-		bytes += itemOverhead + len(p.Host) + len(p.Value)
-	}
-	if r.IDs != nil {
-		for _, id := range slices.Concat(r.IDs.IDs, r.IDs.URLs) {
-			bytes += 16 + len(id)
+// addPurge never drops a purge. If there is no room for it, it keeps one of its whole
+// host and realm instead, or at last one of everything.
+func (b *backlog) addPurge(w wirePurge) (added wirePurge, isNew bool) {
+	wider := []wirePurge{w, {Plain: widen(w.Plain)}, {Plain: store.Purge{Match: store.MatchAll}}}
+	for i := range wider {
+		isNew, kept := b.purges.add(wider[i], maxBacklog+i*maxBacklog/16)
+		if kept {
+			return wider[i], isNew
 		}
 	}
-	return bytes
+	return w, false // not reached: there is always room for the last
 }
 
-// take empties the backlog. The caller must then give putBack what it could not send.
-func (b *backlog) take() (records []record, targets []target) {
+func (ids *IDs) size() (bytes int) {
+	if ids == nil {
+		return 0
+	}
+	for _, id := range slices.Concat(ids.IDs, ids.URLs) {
+		bytes += 16 + len(id)
+	}
+	return itemOverhead + bytes
+}
+
+// save returns once all that has been added is on disk. Callers that wait for one
+// write share the next.
+func (b *backlog) save() error {
+	b.saving.Lock()
+	defer b.saving.Unlock()
+	b.mu.Lock()
+	unsaved := b.unsaved
+	b.unsaved = nil
+	b.mu.Unlock()
+	err := b.files.write(unsaved)
+	if err != nil {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.unsaved = append(unsaved, b.unsaved...)
+	}
+	return err
+}
+
+// adopt takes over what earlier processes left on disk.
+func (b *backlog) adopt() error {
+	records, names, err := adoptFiles(b.files.directory)
+	b.inherit(records, names)
+	return err
+}
+
+// inherit adds records with the files that hold them.
+func (b *backlog) inherit(records []record, files []string) {
+	b.saving.Lock()
+	defer b.saving.Unlock()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	records, targets = b.records, slices.Collect(maps.Keys(b.targets))
-	b.records, b.targets, b.recordBytes, b.targetBytes = nil, nil, 0, 0
-	b.taken = len(records) + len(targets)
-	return records, targets
+	b.files.closed = append(b.files.closed, files...)
+	b.merge(records)
 }
 
-func (b *backlog) putBack(records []record, targets []target) {
-	b.add(records, targets)
+// take empties the backlog, and returns it with the files that hold it. The caller
+// must then give putBack what it could not send.
+func (b *backlog) take() (records []record, files []string) {
+	_ = b.save() // whoever is waiting for that hears of a failure
+	b.saving.Lock()
+	defer b.saving.Unlock()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	records = slices.Concat(b.purges.records(false), b.writes.records(true), b.ids)
+	b.purges, b.writes, b.ids, b.idBytes = purgeSet{}, purgeSet{}, nil, 0
+	b.taken = b.size()
+	return records, b.files.take()
+}
+
+func (b *backlog) putBack(records []record, files []string) {
+	b.inherit(records, files)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.count.Add(int64(-b.taken))
 	b.taken = 0
-}
-
-// postpone leaves work for the heartbeat. Until it is done, nothing from Redis is used.
-func (s *Store) postpone(records []record, targets []target) {
-	s.backlog.add(records, targets)
-	s.openBreaker()
-}
-
-// replay sends the backlog.
-func (s *Store) replay() error {
-	records, targets := s.backlog.take()
-	if len(records)+len(targets) == 0 {
-		return nil
+	if b.size() == 0 {
+		b.unsaved = nil
 	}
-	defer func() { s.backlog.putBack(records, targets) }()
-	for ; len(targets) > 0; targets = targets[1:] {
-		ctx, cancel := context.WithTimeout(s.ctx, s.backgroundTimeout())
-		known, err := s.forget(ctx, targets[0])
-		cancel()
-		if err != nil {
-			return err
-		} else if known {
-			records = append(records, record{Purges: store.PurgeOfURL(targets[0].host, targets[0].uri)})
-		}
-	}
-	if err := s.appendRecords(records, s.backgroundTimeout()); err != nil {
-		return err
-	}
-	records = nil
-	return nil
 }
 
 // open lists the stores that have not been closed.
 var open sync.Map
 
-// transferBacklog hands the backlog of a closed store to those that use the same keys:
-// a reload that changes a store's settings makes a new one.
+// transferBacklog hands the backlog of a closed store to another of the same fleet:
+// a reload that changes a store's settings makes a new one. Without one, the files
+// wait for the next start.
 func (s *Store) transferBacklog() {
-	records, targets := s.backlog.take()
-	lost := len(records) + len(targets)
-	if lost == 0 {
+	if s.backlog.size() == 0 {
 		return
 	}
-	open.Range(func(key, _ any) bool {
-		if successor := key.(*Store); successor.options.Address() == s.options.Address() && successor.options.Prefix == s.options.Prefix {
-			successor.postpone(records, targets)
-			lost = 0
+	for key := range open.Range {
+		if successor := key.(*Store); successor.ctx.Err() == nil && successor.options.fleet() == s.options.fleet() {
+			successor.backlog.inherit(s.backlog.take())
+			signal(successor.breaker.recheck)
+			return
 		}
-		return true
-	})
-	if lost > 0 {
-		s.logger.Error("some purges never reached Redis; purge again when it is back", zap.Int("purges", lost))
 	}
+	if err := s.backlog.save(); err != nil {
+		s.logger.Error("some purges never reached Redis; purge again when it is back", zap.Int("purges", s.backlog.size()), zap.Error(err))
+		return
+	}
+	s.logger.Warn("some purges have not reached Redis; they will be sent after the next start", zap.Int("purges", s.backlog.size()))
 }

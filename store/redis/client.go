@@ -1,10 +1,12 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/url"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -19,6 +21,9 @@ type Options struct {
 	URL     string
 	Prefix  string
 	Timeout time.Duration
+	// Directory keeps the purges that wait for Redis. If it is empty, they are
+	// kept under Caddy's data directory.
+	Directory string
 }
 
 // Address is the URL without credentials, fit for logs and the API.
@@ -29,6 +34,19 @@ func (o Options) Address() string {
 	}
 	u.User, u.RawQuery = nil, ""
 	return u.String()
+}
+
+// fleet names the fleet that the options join, whatever the credentials.
+func (o Options) fleet() string {
+	var query url.Values
+	if u, err := url.Parse(o.URL); err == nil {
+		query = u.Query()
+	}
+	return digest(fmt.Sprintf("%q", []string{o.Address(), query.Get("master_name"), query.Get("db"), o.Prefix}))
+}
+
+func (o Options) pendingDirectory() string {
+	return filepath.Join(cmp.Or(o.Directory, filepath.Join(caddy.AppDataDir(), "breakwater", "pending")), o.fleet())
 }
 
 // Replicated reports whether the URL names a Sentinel or Cluster deployment.
@@ -55,7 +73,7 @@ func parseURL(o Options) (func() goredis.UniversalClient, error) {
 	}
 	scheme, topology, _ := strings.Cut(u.Scheme, "+")
 	u.Scheme = scheme
-	dialTimeout := max(o.Timeout, time.Second)
+	dialTimeout := o.setUpTime()
 	noNotifications := &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	switch overTCP := scheme == "redis" || scheme == "rediss"; {
 	case topology == "" && (overTCP || scheme == "unix"):
@@ -74,6 +92,7 @@ func parseURL(o Options) (func() goredis.UniversalClient, error) {
 			c.MaxRetries, c.DialerRetries, c.DialTimeout = -1, 1, dialTimeout
 			c.ContextTimeoutEnabled, c.ReadTimeout, c.WriteTimeout, c.DisableIdentity = true, socketTimeout, socketTimeout, true
 			c.RouteByLatency, c.RouteRandomly, c.ReplicaOnly = false, false, false
+			c.Dialer = nodeDialer(c.TLSConfig, dialTimeout)
 			return goredis.NewFailoverClient(c)
 		}, err
 	case topology == "cluster" && overTCP:
@@ -83,6 +102,7 @@ func parseURL(o Options) (func() goredis.UniversalClient, error) {
 			// Reloads of the slot map have no deadline but this one.
 			c.ContextTimeoutEnabled, c.ReadTimeout, c.WriteTimeout, c.DisableIdentity = true, 5*dialTimeout, 5*dialTimeout, true
 			c.RouteByLatency, c.RouteRandomly, c.ReadOnly = false, false, false
+			c.Dialer = nodeDialer(c.TLSConfig, dialTimeout)
 			return goredis.NewClusterClient(c)
 		}, err
 	}

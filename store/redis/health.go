@@ -2,9 +2,6 @@ package redis
 
 import (
 	"context"
-	"errors"
-	"net"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,27 +14,47 @@ import (
 
 const (
 	heartbeat = time.Second
+	// idleCheck replaces the heartbeat while no request calls Redis, since managed
+	// services charge by the command.
+	idleCheck = 6 * time.Second
+	// warnEvery is the least time between two warnings of one kind.
+	warnEvery = time.Minute
 	// failuresToOpen is how many calls in a row must fail to open the breaker.
 	failuresToOpen = 3
-)
-
-// The messages on the channel, by their first letter.
-const (
-	eventLog        = "L" // the log has grown
-	eventWake       = "W" // then a lease's key
-	eventInvalidate = "I" // then a host, a space and a URI
 )
 
 // breaker keeps requests away from a failing Redis. Only the heartbeat closes
 // it again, so no visitor pays for a probe, and none reads Redis before the
 // node has caught up on purges.
 type breaker struct {
-	closed   atomic.Bool
+	closed   atomic.Pointer[spell] // nil while it is open
 	failures atomic.Int32
 	recheck  chan struct{}
 	cause    atomic.Pointer[string] // nil while the heartbeat succeeds
 	calls    atomic.Uint64
 	errors   atomic.Uint64
+	warning  throttle
+}
+
+// spell is one period in which the breaker is closed. Calls that still wait for a
+// connection when it ends give up.
+type spell struct {
+	ctx context.Context
+	end context.CancelFunc
+}
+
+// throttle lets a warning through once in warnEvery.
+type throttle struct{ last atomic.Pointer[time.Time] }
+
+func (t *throttle) do(warn func()) {
+	last := t.last.Load()
+	if last != nil && time.Since(*last) < warnEvery {
+		return
+	}
+	first := t.last.CompareAndSwap(last, new(time.Now()))
+	if first {
+		warn()
+	}
 }
 
 // Health is the state of the link to Redis.
@@ -53,7 +70,7 @@ type Health struct {
 // Health describes the link to Redis. Calls are those made for requests.
 func (s *Store) Health() Health {
 	h := Health{
-		Address: s.options.Address(), Up: s.breaker.closed.Load(), PendingPurges: s.backlog.size(),
+		Address: s.options.Address(), Up: s.Available(), PendingPurges: s.backlog.size(),
 		Calls: s.breaker.calls.Load(), Errors: s.breaker.errors.Load(),
 	}
 	if cause := s.breaker.cause.Load(); cause != nil {
@@ -63,23 +80,25 @@ func (s *Store) Health() Health {
 }
 
 // Available implements store.Fleet.
-func (s *Store) Available() bool { return s.breaker.closed.Load() }
+func (s *Store) Available() bool { return s.breaker.closed.Load() != nil }
 
 // awaitAvailable is Available, but waits up to startupWait for the first contact.
 func (s *Store) awaitAvailable() bool {
-	if !s.breaker.closed.Load() {
+	if !s.Available() {
 		<-s.started
 	}
-	return s.breaker.closed.Load()
+	return s.Available()
 }
 
 // call runs one command for a request, unless the breaker is open. The deadline
 // is not the request's: a client that leaves says nothing about Redis.
 func (s *Store) call(bytes int64, command func(context.Context) error) error {
-	if !s.awaitAvailable() {
+	s.awaitAvailable()
+	closed := s.breaker.closed.Load()
+	if closed == nil {
 		return store.ErrUnavailable
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, s.options.Timeout+time.Duration(bytes*int64(time.Second)/slowestTransfer))
+	ctx, cancel := s.withTimeout(closed.ctx, s.options.Timeout+time.Duration(bytes*int64(time.Second)/slowestTransfer))
 	defer cancel()
 	s.breaker.calls.Add(1)
 	err := command(ctx)
@@ -87,18 +106,34 @@ func (s *Store) call(bytes int64, command func(context.Context) error) error {
 		s.breaker.failures.Store(0)
 		return nil
 	}
-	s.breaker.errors.Add(1)
-	if failures := s.breaker.failures.Add(1); failures >= failuresToOpen {
+	total := s.breaker.errors.Add(1)
+	s.breaker.warning.do(func() {
+		s.logger.Warn("a call to Redis failed; further failures are logged once a minute",
+			zap.String("cause", explain(err)), zap.Uint64("errors", total), zap.Duration("timeout", s.options.Timeout), zap.Error(err))
+	})
+	failures := s.breaker.failures.Add(1)
+	if failures >= failuresToOpen {
 		s.openBreaker()
 	}
 	return err
 }
 
 func (s *Store) openBreaker() {
-	if wasClosed := s.breaker.closed.Swap(false); wasClosed {
+	closed := s.breaker.closed.Swap(nil)
+	if closed != nil {
+		closed.end()
 		s.wakeups.wakeAll()
 		signal(s.breaker.recheck)
 	}
+}
+
+func (s *Store) closeBreaker() {
+	s.breaker.failures.Store(0)
+	if s.Available() || s.ctx.Err() != nil {
+		return
+	}
+	ctx, end := context.WithCancel(s.ctx)
+	s.breaker.closed.Store(&spell{ctx, end})
 }
 
 // backgroundTimeout is the deadline for work that no request waits for.
@@ -108,7 +143,8 @@ func (s *Store) backgroundTimeout() time.Duration { return max(time.Second, 2*s.
 func (s *Store) watch() {
 	start := sync.OnceFunc(func() { close(s.started) })
 	defer time.AfterFunc(max(startupWait, s.options.Timeout), start).Stop()
-	for {
+	for s.ctx.Err() == nil {
+		calls := s.breaker.calls.Load()
 		err := s.check()
 		if err != nil {
 			s.openBreaker()
@@ -118,10 +154,22 @@ func (s *Store) watch() {
 			s.report(err)
 		}
 		start()
+		s.rest(calls)
+	}
+}
+
+// rest waits until the next check is due. A busy node checks often, which also
+// keeps the log among the keys that Redis has used most recently.
+func (s *Store) rest(calls uint64) {
+	for rested := time.Duration(0); rested < s.idleCheck; rested += heartbeat {
 		select {
-		case <-time.After(heartbeat):
+		case <-time.After(min(heartbeat, s.idleCheck)):
 		case <-s.breaker.recheck:
+			return
 		case <-s.ctx.Done():
+			return
+		}
+		if !s.Available() || s.breaker.calls.Load() != calls || s.backlog.size() > 0 || s.inStep.Load() == nil {
 			return
 		}
 	}
@@ -143,34 +191,30 @@ func (s *Store) report(err error) {
 // check catches up with the log, replays this node's purges, and closes the
 // breaker if Redis then takes a write in time.
 func (s *Store) check() error {
-	ctx, cancel := context.WithTimeout(s.ctx, s.backgroundTimeout())
+	ctx, cancel := s.withTimeout(s.ctx, s.backgroundTimeout())
 	defer cancel()
-	wasOpen := !s.breaker.closed.Load()
+	wasOpen := !s.Available()
 	if cluster, ok := s.client.(*goredis.ClusterClient); ok && wasOpen {
 		if err := s.checkMasters(ctx, cluster); err != nil {
 			return err
 		}
 	}
-	if err := headScript.Run(ctx, s.client, s.logKeys()[:1], newEpoch(), newNonce()).Err(); err != nil {
+	if err := s.catchUp(s.backgroundTimeout()); err != nil {
 		return err
 	}
 	if err := s.replay(); err != nil {
 		return err
 	}
-	if err := s.catchUp(); err != nil {
-		return err
-	}
-	deadline := s.backgroundTimeout()
+	timeout := s.backgroundTimeout()
 	if wasOpen {
-		deadline = s.options.Timeout
+		timeout = s.options.Timeout
 	}
-	ctx, cancel = context.WithTimeout(s.ctx, deadline)
+	ctx, cancel = s.withTimeout(s.ctx, timeout)
 	defer cancel()
-	if err := s.client.Set(ctx, s.logKeys()[1], 1, time.Minute).Err(); err != nil {
+	if err := s.client.Set(ctx, s.probeKey(), 1, time.Minute).Err(); err != nil {
 		return err
 	}
-	s.breaker.failures.Store(0)
-	s.breaker.closed.Store(s.ctx.Err() == nil)
+	s.closeBreaker()
 	return s.replay() // purges may have been postponed while the breaker was still open
 }
 
@@ -201,61 +245,4 @@ func (s *Store) checkMasters(ctx context.Context, cluster *goredis.ClusterClient
 		return nil
 	}
 	return err
-}
-
-// listen keeps a subscription to the fleet's events.
-func (s *Store) listen() {
-	for s.ctx.Err() == nil {
-		began := time.Now()
-		if err := s.subscribe(); err != nil && time.Since(began) < heartbeat {
-			select {
-			case <-time.After(heartbeat / 10):
-			case <-s.ctx.Done():
-			}
-		}
-	}
-}
-
-// subscribe handles events until the subscription breaks or falls silent.
-func (s *Store) subscribe() error {
-	ctx, cancel := context.WithTimeout(s.ctx, s.backgroundTimeout())
-	subscription := s.client.Subscribe(ctx, s.channel())
-	cancel()
-	defer subscription.Close()
-	defer context.AfterFunc(s.ctx, func() { _ = subscription.Close() })()
-	for pinged := false; ; {
-		ctx, cancel := context.WithTimeout(s.ctx, 2*s.backgroundTimeout())
-		received, err := subscription.ReceiveTimeout(ctx, s.backgroundTimeout())
-		timeout, _ := errors.AsType[net.Error](err)
-		if silent := timeout != nil && timeout.Timeout(); silent && !pinged {
-			pinged, err = true, subscription.Ping(ctx)
-		} else {
-			pinged = false
-		}
-		cancel()
-		if err != nil {
-			return err
-		}
-		switch event := received.(type) {
-		case *goredis.Subscription: // whatever was published before it is lost
-			s.wakeups.wakeAll()
-			s.handle(eventLog)
-		case *goredis.Message:
-			s.handle(event.Payload)
-		}
-	}
-}
-
-func (s *Store) handle(event string) {
-	if key, ok := strings.CutPrefix(event, eventWake); ok {
-		s.wakeups.wake(key)
-	} else if url, ok := strings.CutPrefix(event, eventInvalidate); ok {
-		if host, uri, _ := strings.Cut(url, " "); s.node.Holds(host, uri) {
-			_ = s.Purge(store.PurgeOfURL(host, uri)) // a failure is replayed
-		}
-	} else if event == eventLog {
-		if err := s.catchUp(); err != nil {
-			s.openBreaker()
-		}
-	}
 }

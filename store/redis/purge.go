@@ -2,31 +2,20 @@ package redis
 
 import (
 	"context"
+	"errors"
 	"slices"
+
+	"go.uber.org/zap"
 
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// recordItems bounds the size of a record.
-const recordItems = 100
-
-// IDs are ids that exist, for the Bloom guards of a cache block.
-type IDs struct {
-	Name string   `json:"name,omitempty"` // empty for every block
-	IDs  []string `json:"ids,omitempty"`
-	URLs []string `json:"urls,omitempty"`
-}
-
 // Purge implements store.Fleet. It is tried even while the breaker is open: a
 // Redis that is only full still carries purges.
 func (s *Store) Purge(purges []store.Purge) error {
-	var records []record
-	for batch := range slices.Chunk(purges, recordItems) {
-		records = append(records, record{Purges: batch})
-	}
-	err := s.publish(records)
+	err := s.publish(recordsOf(convert(purges, toWire), false))
 	if err != nil {
-		_ = s.node.Purge(purges)
+		_ = s.node.Purge(purges) // it takes effect in any case
 	}
 	return err
 }
@@ -45,47 +34,75 @@ func (s *Store) Announce(ids IDs) error {
 
 // publish sends records to the fleet now or, failing that, when Redis returns.
 func (s *Store) publish(records []record) error {
-	if len(records) == 0 {
+	if err := s.appendRecords(s.ctx, records, s.options.Timeout); err == nil {
 		return nil
 	}
-	if err := s.appendRecords(records, s.options.Timeout); err == nil {
-		return nil
-	}
-	s.postpone(records, nil)
-	return store.ErrUnavailable
+	return s.postpone(records)
 }
 
-// Invalidate implements store.Fleet.
-func (s *Store) Invalidate(host, uri string) {
-	var known bool
-	err := s.call(0, func(ctx context.Context) (err error) {
-		known, err = s.forget(ctx, target{host, uri})
-		return err
-	})
-	switch {
-	case err != nil && s.node.Holds(host, uri):
-		s.postpone([]record{{Purges: store.PurgeOfURL(host, uri)}}, nil)
-		_ = s.node.Purge(store.PurgeOfURL(host, uri)) // it takes effect in any case
-	case err != nil:
-		s.postpone(nil, []target{{host, uri}})
-	case known:
-		_ = s.Purge(store.PurgeOfURL(host, uri)) // a failure is replayed
+// Invalidate implements store.Fleet. Every write takes a record, since a node that
+// is cut off may hold a URL that Redis does not.
+func (s *Store) Invalidate(host, uri string, soft bool) {
+	p := store.Purge{Match: store.MatchURI, Host: host, Value: uri, Soft: soft}
+	records := recordsOf([]wirePurge{toWire(p)}, true)
+	err := s.call(0, func(ctx context.Context) error { return s.appendRecords(ctx, records, s.options.Timeout) })
+	if err == nil {
+		return
+	}
+	_ = s.postpone(records) // a failure is logged
+	if s.mayHold(p) {
+		_ = s.node.Purge([]store.Purge{p}) // it takes effect in any case
 	}
 }
 
 // InvalidateLater implements store.Fleet.
-func (s *Store) InvalidateLater(host, uri string) { s.postpone(nil, []target{{host, uri}}) }
+func (s *Store) InvalidateLater(host, uri string) {
+	s.hold(recordsOf(convert(store.PurgeOfURL(host, uri), toWire), true))
+	signal(s.breaker.recheck)
+}
 
-// target is a URL to invalidate.
-type target struct{ host, uri string }
-
-// forget makes Redis's entries for a URL unusable, and reports whether Redis or
-// this node knew the URL. Only then is it worth a record in the log.
-func (s *Store) forget(ctx context.Context, t target) (bool, error) {
-	held, hint := s.node.Holds(t.host, t.uri), ""
-	if !held {
-		hint = eventInvalidate + t.host + " " + t.uri
+// postpone leaves records for the heartbeat, and returns once they would survive a
+// crash. Until they are sent, nothing from Redis is used.
+func (s *Store) postpone(records []record) error {
+	s.hold(records)
+	s.openBreaker()
+	err := s.backlog.save()
+	if s.ctx.Err() != nil {
+		s.transferBacklog()
 	}
-	known, err := invalidateScript.Run(ctx, s.client, []string{s.urlKey(t.host, t.uri)}, s.channel(), hint).Bool()
-	return known || held, err
+	if err == nil {
+		return store.ErrUnavailable
+	}
+	s.backlog.unsavedWarning.do(func() {
+		s.logger.Error("purges that wait for Redis cannot be saved, so a restart would lose them", zap.Error(err))
+	})
+	return errors.Join(store.ErrUnavailable, store.ErrNotSaved)
+}
+
+func (s *Store) hold(records []record) {
+	dropped := s.backlog.add(records)
+	if dropped {
+		s.backlog.fullWarning.do(func() {
+			s.logger.Error("too many writes or new ids wait for Redis; the other nodes will not hear of further ones, so purge what has changed when it is back")
+		})
+	}
+}
+
+// replay sends the backlog.
+func (s *Store) replay() error {
+	records, files := s.backlog.take()
+	if len(records)+len(files) == 0 {
+		return nil
+	}
+	for len(records) > 0 {
+		batch := records[:min(len(records), appendBatch)]
+		if err := s.appendRecords(s.ctx, batch, s.backgroundTimeout()); err != nil {
+			s.backlog.putBack(records, files)
+			return err
+		}
+		records = records[len(batch):]
+	}
+	removeFiles(files)
+	s.backlog.putBack(nil, nil)
+	return nil
 }

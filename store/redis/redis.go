@@ -39,9 +39,18 @@ type Store struct {
 
 	breaker breaker
 	mirror  atomic.Pointer[mirror]
-	syncing chan struct{} // a lock that can be waited for with a deadline
-	backlog backlog
-	wakeups wakeups
+	// inStep is the mirror, while the subscription is known to bring every record
+	// that follows it. Only then does losing the log lose no purge.
+	inStep      atomic.Pointer[mirror]
+	caughtUp    atomic.Bool   // the node has reached the end of the log at least once
+	syncing     chan struct{} // a lock on writing the mirror, which can be waited for with a deadline
+	progress    broadcast     // of the mirror or inStep
+	saveHistory chan struct{}
+	lately      recentReads
+	backlog     backlog
+	wakeups     wakeups
+
+	idleCheck time.Duration
 
 	lastVary atomic.Pointer[string] // a good first guess, since sites tend to vary all pages alike
 }
@@ -61,9 +70,13 @@ func Open(options Options, logger *zap.Logger, onIDs func(IDs)) (*Store, error) 
 		started: make(chan struct{}),
 		syncing: make(chan struct{}, 1),
 		breaker: breaker{recheck: make(chan struct{}, 1)},
+
+		saveHistory: make(chan struct{}, 1),
+		idleCheck:   idleCheck,
 	}
+	s.backlog.files.directory = options.pendingDirectory()
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.mirror.Store(newMirror(logID{}))
+	s.mirror.Store(newMirror(newHistory(logID{}), logID{}))
 	s.lastVary.Store(new(string))
 	return s, nil
 }
@@ -72,14 +85,26 @@ func Open(options Options, logger *zap.Logger, onIDs func(IDs)) (*Store, error) 
 func (s *Store) Join(node store.Node) {
 	s.node = node
 	open.Store(s, nil)
+	if err := s.backlog.adopt(); err != nil {
+		s.logger.Error("some purges that were pending before the restart cannot be read; purge again", zap.Error(err))
+	}
+	hasPast := node.PurgeSeq() > 0
 	s.running.Go(s.watch)
 	s.running.Go(s.listen)
+	s.running.Go(s.keepHistory)
+	if !hasPast {
+		return
+	}
+	<-s.started
+	if !s.caughtUp.Load() {
+		node.Doubt()
+	}
 }
 
 // Close implements store.Fleet.
 func (s *Store) Close() {
-	s.breaker.closed.Store(false)
 	s.stop()
+	s.openBreaker()
 	_ = s.client.Close() // it only fails if already closed
 	s.running.Wait()
 	open.Delete(s)

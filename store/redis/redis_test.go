@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -31,12 +32,29 @@ func (m *member) Health() Health { return m.redis.Health() }
 // node opens a cache and waits until it uses Redis.
 func node(t testing.TB, url, prefix string) *member {
 	t.Helper()
-	s, err := Open(Options{URL: url, Prefix: prefix, Timeout: time.Second}, zap.NewNop(), func(IDs) {})
-	require.NoError(t, err)
-	m := &member{tiered.New(tiered.Options{MaxSize: 1e8, Tiers: []store.Tier{s}, Fleet: s}), s}
-	t.Cleanup(m.Close)
-	servers.Until(t, "Redis is up", m.Available)
+	m := start(t, Options{URL: url, Prefix: prefix}, tiered.Options{})
+	m.awaitUp(t)
 	return m
+}
+
+// start opens a cache with Redis as its last tier.
+func start(t testing.TB, options Options, cache tiered.Options) *member {
+	t.Helper()
+	options.Timeout, options.Directory = cmp.Or(options.Timeout, time.Second), cmp.Or(options.Directory, t.TempDir())
+	s, err := Open(options, zap.NewNop(), func(IDs) {})
+	require.NoError(t, err)
+	s.idleCheck = 300 * time.Millisecond
+	cache.MaxSize, cache.Tiers, cache.Fleet = 1e8, append(cache.Tiers, s), s
+	m := &member{tiered.New(cache), s}
+	t.Cleanup(m.Close)
+	return m
+}
+
+func (m *member) awaitUp(t testing.TB) {
+	t.Helper()
+	servers.Until(t, "Redis is up", func() bool {
+		return m.Available() && m.Health().PendingPurges == 0 && m.redis.inStep.Load() == m.redis.mirror.Load()
+	})
 }
 
 // lock begins a fetch of "/". It returns a function that commits the fetch and
@@ -54,7 +72,7 @@ func (m *member) lock(ctx context.Context, claim store.Claim) (commit func(*stor
 }
 
 func TestContract(t *testing.T) {
-	for name, start := range map[string]func(*testing.T) string{
+	for name, startServer := range map[string]func(*testing.T) string{
 		"miniredis": func(t *testing.T) string { return "redis://" + miniredis.RunT(t).Addr() },
 		"redis":     func(t *testing.T) string { return servers.StartRedis(t).URL() + "/3" },
 		"valkey":    func(t *testing.T) string { return servers.NewRedis(t, "valkey-server").Start().URL() },
@@ -64,7 +82,7 @@ func TestContract(t *testing.T) {
 			return "unix://" + socket
 		},
 		"ACL user": func(t *testing.T) string {
-			r := servers.StartRedis(t, "user default off", "user cache on >p@ss ~t* &t* +@all -@dangerous")
+			r := servers.StartRedis(t, "user default off", "user cache on >p@ss "+documentedACL(t, "t"))
 			return "redis://cache:p%40ss@" + r.Address()
 		},
 		"sentinel": func(t *testing.T) string {
@@ -78,7 +96,7 @@ func TestContract(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			url := start(t)
+			url := startServer(t)
 			storetest.Run(t, func(t *testing.T) (storetest.Cache, func() storetest.Cache) {
 				prefix := fmt.Sprint("t", rand.Uint32())
 				return node(t, url, prefix), func() storetest.Cache { return node(t, url, prefix) }
@@ -207,7 +225,7 @@ func TestRoundTrips(t *testing.T) {
 	assert.EqualValues(t, 2, calls("/large", "", string(large)))
 }
 
-func TestEveryKeyExpiresAndNothingSweeps(t *testing.T) {
+func TestEveryEntryExpiresAndNothingSweeps(t *testing.T) {
 	r, a, _ := fleet(t)
 	baseline, _ := r.Do("DBSIZE").Int()
 	for i := range 200 {
@@ -217,7 +235,7 @@ func TestEveryKeyExpiresAndNothingSweeps(t *testing.T) {
 	for _, key := range keys {
 		ttl, _ := r.Do("PTTL", key).Int()
 		size, _ := a.redis.client.MemoryUsage(t.Context(), key).Result()
-		assert.NotEqual(t, -1, ttl, key)
+		assert.Equal(t, key == a.redis.logKey(), ttl == -1, key)
 		assert.Less(t, size, int64(5000), "bodies are compressed")
 	}
 	r.Do("CONFIG", "RESETSTAT")
@@ -278,28 +296,27 @@ func TestInvalidationReachesWhatOnlyAnotherNodeHolds(t *testing.T) {
 	b.Invalidate("example.com", "/")
 	awaitGone(t, a, "/")
 
-	before := storetest.Position(b)
+	before := b.PurgeSeq()
 	b.Invalidate("example.com", "/never-stored")
-	assert.Equal(t, before.Epoch, storetest.Position(b).Epoch)
-	length, _ := r.Do("XLEN", a.redis.logKeys()[0]).Int()
-	assert.Equal(t, 2, length, "the log's first record, and the one purge")
+	assert.Equal(t, before, b.PurgeSeq(), "a node's own log has only what it held")
 }
 
 func TestLosingTheLogIsNoAvalanche(t *testing.T) {
 	r, a, b := fleet(t)
 	put(t, a, "/", "page")
 	epoch := storetest.Position(a).Epoch
-	r.Do("DEL", a.redis.logKeys()[0])
+	r.Do("DEL", a.redis.logKey())
 	require.NoError(t, b.Purge([]store.Purge{{Match: store.MatchTag, Value: "other"}}))
 	servers.Until(t, "a has the new log", func() bool { return storetest.Position(a).Epoch != epoch })
 	assert.Equal(t, "page", storetest.Read(t, a, "/", ""), "memory keeps its entries")
-	assert.Empty(t, storetest.Read(t, b, "/", ""), "those in Redis cannot be cleared")
+	assert.Equal(t, "page", storetest.Read(t, b, "/", ""), "and so does Redis, for a node that has missed nothing")
+	assert.Empty(t, storetest.Read(t, node(t, r.URL(), "t:"), "/", ""))
 }
 
 func TestLogThatLostItsTailIsDiscarded(t *testing.T) {
 	r, a, _ := fleet(t)
 	put(t, a, "/", "old")
-	key := a.redis.logKeys()[0]
+	key := a.redis.logKey()
 	snapshot := r.Do("DUMP", key).Val()
 	require.NoError(t, a.Purge(everything))
 	epoch := storetest.Position(a).Epoch
@@ -319,7 +336,7 @@ func cutOff(t *testing.T, r *servers.Redis) (s *member, restore func()) {
 	servers.Until(t, "the node is cut off", func() bool { return s.Health().Cause != "" })
 	return s, func() {
 		r.Do("ACL", "SETUSER", "cut", "on")
-		servers.Until(t, "the node is back", func() bool { return s.Available() && s.Health().PendingPurges == 0 })
+		s.awaitUp(t)
 	}
 }
 
@@ -331,16 +348,6 @@ func TestNodeCatchesUpAfterAGap(t *testing.T) {
 	restore()
 	assert.Empty(t, storetest.Read(t, cut, "/mine", ""))
 	assert.Equal(t, "page", storetest.Read(t, cut, "/other", ""))
-}
-
-func TestGapLongerThanTheLogPurgesEverything(t *testing.T) {
-	r, a, _ := fleet(t)
-	cut, restore := cutOff(t, r)
-	a.Invalidate("example.com", "/mine")
-	require.NoError(t, a.Purge([]store.Purge{{Match: store.MatchTag, Value: "other"}}))
-	r.Do("XTRIM", a.redis.logKeys()[0], "MAXLEN", 1)
-	restore()
-	assert.Empty(t, storetest.Read(t, cut, "/mine", ""))
 }
 
 func TestPurgesDuringAnOutageAreReplayed(t *testing.T) {
@@ -403,15 +410,4 @@ func TestNewSettingsInheritTheBacklog(t *testing.T) {
 	old.Close()
 	servers.Until(t, "the backlog is sent", func() bool { return heir.Health().PendingPurges == 0 && heir.Available() })
 	assert.Empty(t, storetest.Read(t, heir, "/mine", "")+storetest.Read(t, heir, "/other", ""))
-}
-
-func TestJunkWritesDuringAnOutageDisplaceNoPurge(t *testing.T) {
-	cut, restore := cutOff(t, servers.StartRedis(t))
-	cut.Invalidate("example.com", "/mine")
-	for i := range 3000 {
-		cut.Invalidate("example.com", fmt.Sprint("/", i, strings.Repeat("x", 4000)))
-	}
-	assert.Less(t, cut.Health().PendingPurges, 600)
-	restore()
-	assert.Empty(t, storetest.Read(t, cut, "/mine", ""))
 }

@@ -29,9 +29,9 @@ func (s *Store) keysOf(key *store.Key) []string {
 	return []string{url, variants, variants + ":m"}
 }
 
-func (s *Store) logKeys() []string {
-	return []string{s.options.Prefix + "{log}", s.options.Prefix + "{log}:probe"}
-}
+func (s *Store) logKey() string     { return s.options.Prefix + "{log}" }
+func (s *Store) probeKey() string   { return s.logKey() + ":probe" }
+func (s *Store) historyKey() string { return s.logKey() + ":history" }
 
 func (s *Store) channel() string { return s.options.Prefix + "events" }
 
@@ -199,45 +199,3 @@ end
 `
 
 var releaseScript = goredis.NewScript(luaRelease + `return release(KEYS[1], ARGV[1], ARGV[2], ARGV[3])`)
-
-// luaLog finds the last id of the log, a stream whose ids are epoch-number. It
-// starts a new log if there is none. ARGV: a new epoch, a nonce. Its first
-// write is one that a full Redis allows, after which Redis allows the rest.
-const luaLog = `
-redis.call('PEXPIRE', KEYS[1], 604800000)
-local last = redis.pcall('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)
-local id = last[1] and last[1][1]
-if not id then
-	id = ARGV[1] .. '-1'
-	redis.call('DEL', KEYS[1])
-	redis.call('XADD', KEYS[1], id, 'nonce', ARGV[2])
-	redis.call('PEXPIRE', KEYS[1], 604800000)
-end
-`
-
-var headScript = goredis.NewScript(luaLog + `return id`)
-
-// appendScript adds a record and returns its id. Further ARGV: the record, the
-// most records, the channel, the message.
-var appendScript = goredis.NewScript(luaLog + `
-local epoch, number = string.match(id, '^(%d+)-(%d+)$')
-id = epoch .. '-' .. string.format('%.0f', number + 1)
-redis.call('XADD', KEYS[1], 'MAXLEN', ARGV[4], id, 'nonce', ARGV[2], 'record', ARGV[3])
-redis.call('PUBLISH', ARGV[5], ARGV[6])
-return id
-`)
-
-// discardScript deletes the log if it still has the epoch in ARGV[1].
-var discardScript = goredis.NewScript(`
-local last = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)
-if last[1] and string.match(last[1][1], '^%d+') == ARGV[1] then redis.call('DEL', KEYS[1]) end
-return 1
-`)
-
-// invalidateScript forgets a URL and returns 1 if Redis knew it. If not, it
-// tells the nodes, which may still hold it. ARGV: channel, message or "".
-var invalidateScript = goredis.NewScript(`
-if redis.call('DEL', KEYS[1]) == 1 then return 1 end
-if ARGV[2] ~= '' then redis.call('PUBLISH', ARGV[1], ARGV[2]) end
-return 0
-`)

@@ -86,6 +86,7 @@ func (s *Store) entryOf(found []any, keys []string, m store.Meta) (*store.Entry,
 		s.logger.Debug("ignoring a value", zap.String("key", keys[1]), zap.Error(err))
 		return nil, nil
 	}
+	s.lately.note(e.Key.Host, e.Key.URI)
 	purged := s.checkPurges(e)
 	if purged {
 		return nil, nil

@@ -5,6 +5,7 @@ import (
 
 	"github.com/breakwater-cache/breakwater/store"
 	"github.com/breakwater-cache/breakwater/store/memory"
+	"github.com/breakwater-cache/breakwater/store/purgelog"
 )
 
 // Purge removes or expires all that matches, in every tier and on every node,
@@ -17,14 +18,18 @@ func (c *Cache) Purge(purges []store.Purge) error {
 	return c.memory.Purge(purges)
 }
 
-// Invalidate is Purge for one URL. It leaves no record if nobody holds or is
-// fetching that URL.
+// Invalidate is Purge for one URL that a write has changed. It leaves no record in
+// the log of a node that neither holds nor is fetching that URL. A flood of writes
+// to one URL is paced.
 func (c *Cache) Invalidate(host, uri string) {
-	if c.fleet != nil {
-		c.fleet.Invalidate(host, uri)
-	} else if c.holds(host, uri) {
-		_ = c.memory.Purge(store.PurgeOfURL(host, uri)) // it takes effect in any case
+	purge := func(soft bool) {
+		if c.fleet != nil {
+			c.fleet.Invalidate(host, uri, soft)
+		} else if c.holds(host, uri) {
+			_ = c.memory.Purge([]store.Purge{{Match: store.MatchURI, Host: host, Value: uri, Soft: soft}}) // it takes effect in any case
+		}
 	}
+	writes.pace(writes.hash(c, host, uri), c.memory.Holds(host, uri), purge)
 }
 
 // PurgeSeq is the number of this node's latest purge.
@@ -34,10 +39,15 @@ func (c *Cache) PurgeSeq() uint64 { return c.log.Head() }
 // matches, the entry is stale afterwards.
 func (c *Cache) Purged(e *store.Entry) bool { return c.log.CheckPurges(e) }
 
-// PurgedSince reports whether a hard purge numbered after seq matches a response.
+// Doubts reports whether the node may have missed a purge of an entry. Such an
+// entry is stale, and may stand in only for an origin that fails.
+func (c *Cache) Doubts(e *store.Entry) bool { return c.log.Doubts(e.Position.Local) }
+
+// PurgedSince reports whether a hard purge numbered after seq matches a response,
+// or may have been missed.
 func (c *Cache) PurgedSince(seq uint64, key *store.Key, tags string) bool {
 	purged, _ := c.log.Since(seq, key, tags)
-	return purged
+	return purged || c.log.Doubts(seq)
 }
 
 // URLIndex is a tier that can tell, without I/O, whether it may hold a URL. If a
@@ -62,3 +72,16 @@ type node struct {
 
 // Holds implements store.Node.
 func (n node) Holds(host, uri string) bool { return n.cache.holds(host, uri) }
+
+// Hear implements store.Node.
+func (n node) Hear(purges []store.Purge, cursor string) error {
+	return n.Purge(purgelog.WithCursor(purges, cursor))
+}
+
+// Cursor implements store.Node.
+func (n node) Cursor() string { return n.cache.log.Cursor() }
+
+// Doubt implements store.Node.
+func (n node) Doubt() {
+	_ = n.Purge(purgelog.Doubt()) // it takes effect in any case
+}

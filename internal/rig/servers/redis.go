@@ -26,7 +26,7 @@ func NewRedis(t Owner, program string, lines ...string) *Redis {
 	t.Helper()
 	r, dir := &Redis{t: t, program: Need(t, program), Port: Port()}, Dir(t)
 	settings := fmt.Sprintf("port %d\nbind 127.0.0.1\ndir %s\n", r.Port, dir)
-	if strings.HasSuffix(program, "-server") {
+	if strings.Contains(program, "-server") {
 		settings += "save \"\"\nrepl-diskless-sync-delay 0\n"
 	}
 	r.config = Write(t, dir, "redis.conf", settings+strings.Join(lines, "\n")+"\n")
@@ -90,6 +90,28 @@ func StartSentinels(t Owner) (url string, master, replica *Redis) {
 	url = fmt.Sprintf("redis+sentinel://%s?master_name=cache&addr=%s&addr=%s", sentinels[0].Address(), sentinels[1].Address(), sentinels[2].Address())
 	return url, master, replica
 }
+
+// StartLoneCluster starts a cluster of one master, with these lines in its config.
+func StartLoneCluster(t Owner, program string, lines ...string) *Redis {
+	t.Helper()
+	lines = append(lines, "cluster-enabled yes", "cluster-announce-ip 127.0.0.1")
+	r := NewRedis(t, program, lines...)
+	for !hasBusPort(r.Port) {
+		r = NewRedis(t, program, lines...)
+	}
+	r.Start()
+	slots := []any{"CLUSTER", "ADDSLOTS"}
+	for slot := range 16384 {
+		slots = append(slots, slot)
+	}
+	r.Do(slots...)
+	Until(t, "the cluster is up", func() bool { return r.Says("cluster_state:ok", "CLUSTER", "INFO") })
+	return r
+}
+
+// hasBusPort reports whether a cluster node can have the port 10,000 above its own,
+// which Redis 6.2 cannot be told to change. Port's range is the one that stays free.
+func hasBusPort(port int) bool { return port < 22_000 && Listeners(port+10_000) == 0 }
 
 // StartCluster starts three masters, then a replica of each.
 func StartCluster(t Owner) (url string, nodes []*Redis) {
