@@ -27,9 +27,9 @@ func fleetSite(url, options string) string {
 }
 
 func startNode(t *testing.T, origin *rig.Origin, url, options string) *rig.Caddy {
-	c := rig.New(t, origin).Spawn(fleetSite(url, options))
-	c.Fields = []string{"Host: 127.0.0.1"}
-	return c
+	c := rig.New(t, origin)
+	c.Env, c.Fields = []string{"XDG_DATA_HOME=" + c.Dir}, []string{"Host: 127.0.0.1"}
+	return c.Spawn(fleetSite(url, options))
 }
 
 func startFleet(t *testing.T, n int, url, options string, steps ...rig.Step) (*rig.Origin, []*rig.Caddy) {
@@ -172,8 +172,9 @@ func TestRedisOverTLS(t *testing.T) {
 	awaitInRedis(t, c, "/")
 }
 
-// keepBusy asks for hot and cold pages until the returned function is called.
-func keepBusy(t *testing.T, nodes []*rig.Caddy) (stop func()) {
+// keepBusy asks for hot and cold pages until the returned function is called. The hot
+// page must always be a hit, unless the node may have missed a purge of it.
+func keepBusy(t *testing.T, nodes []*rig.Caddy, mayMissPurges bool) (stop func()) {
 	var stopped atomic.Bool
 	var clients sync.WaitGroup
 	for _, node := range nodes {
@@ -181,7 +182,8 @@ func keepBusy(t *testing.T, nodes []*rig.Caddy) (stop func()) {
 		clients.Go(func() {
 			for !stopped.Load() {
 				hot, cold := node.Get("/hot"), node.Get(fmt.Sprint("/cold/", rand.Uint64()))
-				if !assert.True(t, hot.Body == "v1" && strings.Contains(hot.CacheStatus(), "hit") && cold.Status == 200, "%+v %+v", hot, cold) {
+				isHit := hot.Body == "v1" && strings.Contains(hot.CacheStatus(), "hit")
+				if !assert.True(t, (isHit || mayMissPurges && hot.Status == 200) && cold.Status == 200, "%+v %+v", hot, cold) {
 					return
 				}
 			}
@@ -222,7 +224,7 @@ func TestRedisFaultsUnderLoad(t *testing.T) {
 				}
 				rig.Reply(200)(w, r, version)
 			})
-			stop := keepBusy(t, nodes)
+			stop := keepBusy(t, nodes, name == "killed")
 			fault.begin(redis)
 			crowd := nodes[0].Crowd(40, "/gated/#")
 			servers.Until(t, "the cap is reached", func() bool { return gated.Load() >= 4 && nodes[0].Stats().Queued >= 36 })
@@ -243,7 +245,7 @@ func TestRedisFaultsUnderLoad(t *testing.T) {
 func TestFlushedRedisUnderLoad(t *testing.T) {
 	redis := servers.StartRedis(t)
 	_, nodes := startFleet(t, 2, redis.URL(), "")
-	keepBusy(t, nodes)
+	keepBusy(t, nodes, false)
 	redis.Do("FLUSHALL")
 	requireSharing(t, nodes)
 }
@@ -251,7 +253,7 @@ func TestFlushedRedisUnderLoad(t *testing.T) {
 // survivesLoss kills a server under load, and checks that sharing and purging go on.
 func survivesLoss(t *testing.T, url string, victim *servers.Redis, recovered func() bool) {
 	_, nodes := startFleet(t, 2, url, "")
-	keepBusy(t, nodes)
+	keepBusy(t, nodes, true)
 	victim.Kill()
 	servers.Until(t, "a replica has taken over", recovered)
 	for _, node := range nodes {

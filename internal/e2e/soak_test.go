@@ -2,16 +2,21 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"math/rand/v2"
 	"net/http"
+	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -30,15 +35,28 @@ const soakPages = 200
 type soak struct {
 	t     *testing.T
 	nodes []*rig.Caddy
+	links []*servers.Link // from each node to Redis
 	redis *servers.Redis
-	site  string
 
 	version [soakPages]atomic.Int64
-	floor   [3][soakPages]atomic.Int64 // the oldest version that each node may serve
-	failing atomic.Bool
+	// The oldest version that each node may serve. That of its own purges always
+	// holds. That of the fleet's gives way while the origin fails, since the node
+	// may only know that it has missed some purge.
+	ownFloor, fleetFloor [3][soakPages]atomic.Int64
+	failing              atomic.Bool
 
-	whole, failed, purges atomic.Int64
+	// Only the goroutine that purges uses these.
+	sent    [soakPages]int64    // the latest version whose purge Redis has taken
+	pending [3][soakPages]int64 // and the latest that each node has promised to send
+
+	whole, failed, purges, postponed, stoodIn atomic.Int64
+	faults                                    map[string]int
+	deck                                      []string // the faults still to come in this round
 }
+
+const soakOptions = "ttl 2s; max_size 8MB; max_object_size 400KB; lock_age 1s; fetch_timeout 5s"
+
+func (s *soak) site(node int) string { return fleetSite("redis://"+s.links[node].Address, soakOptions) }
 
 // Pages differ by their number: some are private, some vary, some are large.
 func isPrivate(page int) bool { return page%10 == 0 }
@@ -47,10 +65,13 @@ func isVaried(page int) bool  { return page%10 == 1 }
 func (s *soak) origin(w http.ResponseWriter, r *http.Request, _ string) {
 	page, _ := strconv.Atoi(r.URL.Path[3:])
 	who := r.Header.Get("Cookie") // with no cache headers, as WordPress does it
-	if w.Header().Set("Connection", "close"); isPrivate(page) {
+	w.Header().Set("Connection", "close")
+	if isPrivate(page) {
 		w.Header().Set("Cache-Control", "private")
 	} else if isVaried(page) {
 		w.Header().Set("Vary", "X-Team")
+	} else if page%3 != 0 {
+		w.Header().Set("Cache-Control", "max-age=3600") // so that expiry hides no lost purge
 	}
 	if isPrivate(page) || isVaried(page) {
 		who += r.Header.Get("X-Team")
@@ -69,11 +90,14 @@ func (s *soak) origin(w http.ResponseWriter, r *http.Request, _ string) {
 		return
 	}
 	rig.Flushed(rig.More(body[:len(body)/2]))(w, r, "")
-	if <-time.After(rand.N(12 * time.Millisecond)); s.failing.Load() && fault == 1 {
+	<-time.After(rand.N(12 * time.Millisecond))
+	if s.failing.Load() && fault == 1 {
 		rig.Drop(w, r, "")
 	}
 	rig.More(body[len(body)/2:])(w, r, "")
 }
+
+var originFailed = regexp.MustCompile(`detail=(origin-error|lock-timeout|overloaded)`)
 
 func (s *soak) visit(random *rand.Rand) {
 	node, page := random.IntN(3), min(random.IntN(soakPages), random.IntN(soakPages))
@@ -92,11 +116,14 @@ func (s *soak) visit(random *rand.Rand) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	least, start := s.floor[node][page].Load(), time.Now()
+	own, least, start := s.ownFloor[node][page].Load(), s.fleetFloor[node][page].Load(), time.Now()
 	r := s.nodes[node].Do(ctx, "GET", fmt.Sprint("/p/", page), "", lines...)
 	if r.Err != nil || r.Status >= 500 {
 		assert.Less(s.t, time.Since(start), servers.Patience, "a request hung")
 		s.failed.Add(1)
+		if errors.Is(r.Err, syscall.ECONNREFUSED) {
+			<-time.After(50 * time.Millisecond) // the node is restarting
+		}
 		return
 	}
 	s.whole.Add(1)
@@ -106,44 +133,94 @@ func (s *soak) visit(random *rand.Rand) {
 	var gotWho string
 	body := r.Plain()
 	_, err := fmt.Sscanf(body, "%08x%d %d %s", &sum, &gotPage, &version, &gotWho)
+	if version < least && originFailed.MatchString(r.CacheStatus()) {
+		s.stoodIn.Add(1)
+		least = 0
+	}
+	least = max(least, own)
 	if err != nil || sum != crc32.ChecksumIEEE([]byte(body[8:])) || gotPage != page || gotWho != "["+who+"]" || version < least {
 		s.t.Errorf("page %d for [%s], at least version %d: got %d %.60q of %d bytes (%s)", page, who, least, r.Status, body, len(body), r.CacheStatus())
 	}
 }
 
-// purge raises the floor of each node that is known to have heard.
+// purge changes a page, and purges it on one node.
 func (s *soak) purge(random *rand.Rand) {
-	first, page := random.IntN(3), min(random.IntN(soakPages), random.IntN(soakPages))
+	node, page := random.IntN(3), min(random.IntN(soakPages), random.IntN(soakPages))
 	version := s.version[page].Add(1)
 	request := fmt.Sprintf([]string{`{"urls": ["/p/%d"]}`, `{"tags": ["t%d"]}`, `{"prefixes": ["/p/%d"]}`}[random.IntN(3)], page)
-	for i := range 3 {
-		node := (first + i) % 3
-		r := s.nodes[node].Admin.Send("POST", "/cache/purge", request)
-		pending := strings.Contains(r.Body, "pending")
-		if r.Status != 200 || pending && i > 0 {
-			return
-		}
-		s.floor[node][page].Store(version)
-		if s.purges.Add(1); pending {
-			return
-		}
-		request = `{"tags": ["barrier"]}` // the log is applied in order
+	r := s.nodes[node].Admin.Send("POST", "/cache/purge", request)
+	if r.Status != 200 || r.Err != nil {
+		return
+	}
+	s.ownFloor[node][page].Store(version)
+	s.purges.Add(1)
+	if strings.Contains(r.Body, "pending") {
+		s.pending[node][page] = version
+		s.postponed.Add(1)
+	} else {
+		s.sent[page] = version
 	}
 }
 
-func (s *soak) disturb(random *rand.Rand) {
-	lasting := time.Duration(200+random.IntN(2500)) * time.Millisecond
-	switch random.IntN(4) {
-	case 0:
-		s.failing.Store(true)
-		defer s.failing.Store(false)
-	case 1:
-		s.redis.Freeze()
-		defer s.redis.Thaw()
-	case 2:
-		assert.NoError(s.t, s.nodes[random.IntN(3)].Reload(s.site))
+// raiseFloor holds a node to all the purges that Redis has taken, if it is in touch
+// with Redis. A purge is the barrier, since the log is applied in order.
+func (s *soak) raiseFloor(node int) {
+	admin := s.nodes[node].Admin
+	if !strings.Contains(admin.Get("/cache/stats").Body, `"pending_purges":0`) {
+		return
 	}
-	<-time.After(lasting)
+	for page, version := range s.pending[node] {
+		s.sent[page] = max(s.sent[page], version)
+	}
+	r := admin.Send("POST", "/cache/purge", `{"tags": ["barrier"]}`)
+	if r.Status != 200 || r.Err != nil || strings.Contains(r.Body, "pending") {
+		return
+	}
+	for page, version := range s.sent {
+		s.fleetFloor[node][page].Store(version)
+	}
+}
+
+// restart kills a node and starts it again. Node 0 is spared, so that its leaks add up.
+func (s *soak) restart(node int) {
+	c := s.nodes[node]
+	c.Process.Kill()
+	c.Spawn(s.site(node))
+}
+
+// disturb causes one fault. They come in rounds, so that a short run has them all.
+func (s *soak) disturb(random *rand.Rand) {
+	node := random.IntN(3)
+	link := s.links[node]
+	pause := func() { <-time.After(time.Duration(200+random.IntN(1000)) * time.Millisecond) }
+	do := func(args ...any) func() { return func() { s.redis.Do(args...) } }
+	fail, heal := func() { s.failing.Store(true) }, func() { s.failing.Store(false) }
+	evict, flush := do("DEL", "breakwater:{log}"), do("FLUSHALL")
+	faults := map[string][]func(){
+		"origin fails":             {fail, pause, heal},
+		"Redis freezes":            {s.redis.Freeze, pause, pause, s.redis.Thaw},
+		"Redis restarts":           {link.Cut, pause, s.redis.Kill, func() { s.redis.Start() }, link.Mend},
+		"Redis is flushed":         {flush},
+		"log is evicted":           {evict},
+		"reload":                   {func() { assert.NoError(s.t, s.nodes[node].Reload(s.site(node))) }},
+		"restart":                  {func() { s.restart(1 + node%2) }},
+		"link is cut":              {link.Cut, pause, link.Mend},
+		"link falls silent":        {link.Silence, pause, pause, evict, link.Mend},
+		"cut, and a flush":         {link.Cut, pause, flush, link.Mend},
+		"cut, and a restart":       {s.links[1].Cut, pause, func() { s.restart(1) }, s.links[1].Mend},
+		"cut, eviction and errors": {link.Cut, pause, evict, fail, link.Mend, pause, heal},
+	}
+	if len(s.deck) == 0 {
+		s.deck = slices.Sorted(maps.Keys(faults))
+		random.Shuffle(len(s.deck), reflect.Swapper(s.deck))
+	}
+	name := s.deck[0]
+	s.deck = s.deck[1:]
+	s.faults[name]++
+	for _, step := range faults[name] {
+		step()
+	}
+	pause()
 }
 
 func (s *soak) run(seed uint64, d time.Duration) {
@@ -151,7 +228,8 @@ func (s *soak) run(seed uint64, d time.Duration) {
 	deadline := time.Now().Add(d)
 	pausing := func(random *rand.Rand) {
 		s.purge(random)
-		<-time.After(30 * time.Millisecond)
+		s.raiseFloor(random.IntN(3))
+		<-time.After(10 * time.Millisecond)
 	}
 	for i, work := range append(slices.Repeat([]func(*rand.Rand){s.visit}, 16), pausing, s.disturb) {
 		workers.Go(func() {
@@ -183,10 +261,14 @@ func TestSoak(t *testing.T) {
 	if *soakFor == 0 {
 		t.Skip("give -soak to run it")
 	}
-	const options = "ttl 2s; max_size 8MB; max_object_size 400KB; lock_age 1s; fetch_timeout 5s"
-	s := &soak{t: t, redis: servers.StartRedis(t, "maxmemory 6mb", "maxmemory-policy allkeys-lru")}
-	s.site = fleetSite(s.redis.URL(), options)
-	_, s.nodes = startFleet(t, 3, s.redis.URL(), options, s.origin)
+	s := &soak{t: t, redis: servers.StartRedis(t, "maxmemory 6mb", "maxmemory-policy allkeys-lru"), faults: map[string]int{}}
+	origin := rig.NewOrigin(t)
+	origin.Script(s.origin)
+	for node := range 3 {
+		s.links = append(s.links, servers.NewLink(t, s.redis.Address(), 0))
+		s.nodes = append(s.nodes, startNode(t, origin, "redis://"+s.links[node].Address, soakOptions))
+		s.nodes[node].AwaitRedis(true)
+	}
 
 	s.run(1, *soakFor/5)
 	var goroutines, heap [3]float64
@@ -200,6 +282,8 @@ func TestSoak(t *testing.T) {
 		assert.LessOrEqual(t, goroutinesNow, goroutines[i]+10)
 		assert.Less(t, heapNow, heap[i]+12e6, "more than max_size and the purge log explain")
 	}
-	t.Logf("%d whole responses, %d cancelled or failed, %d purges", s.whole.Load(), s.failed.Load(), s.purges.Load())
+	t.Logf("%d whole responses, %d cancelled or failed, %d purges (%d pending), %d doubted pages in place of errors",
+		s.whole.Load(), s.failed.Load(), s.purges.Load(), s.postponed.Load(), s.stoodIn.Load())
+	t.Log("faults:", s.faults)
 	require.Greater(t, s.whole.Load(), s.failed.Load())
 }

@@ -154,6 +154,7 @@ func (s *Store) watch() {
 			s.report(err)
 		}
 		start()
+		_ = s.backlog.save() // for InvalidateLater, which does not wait; it is tried again
 		s.rest(calls)
 	}
 }

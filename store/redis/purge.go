@@ -58,7 +58,9 @@ func (s *Store) Invalidate(host, uri string, soft bool) {
 // InvalidateLater implements store.Fleet.
 func (s *Store) InvalidateLater(host, uri string) {
 	s.hold(recordsOf(convert(store.PurgeOfURL(host, uri), toWire), true))
-	signal(s.breaker.recheck)
+	if s.Available() {
+		signal(s.breaker.recheck)
+	}
 }
 
 // postpone leaves records for the heartbeat, and returns once they would survive a
