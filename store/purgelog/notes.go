@@ -16,8 +16,8 @@ const (
 )
 
 type notes struct {
-	doubted atomic.Uint64 // the number of the latest doubt
-	cursor  atomic.Pointer[string]
+	doubt  atomic.Pointer[Record] // the latest, without its purges
+	cursor atomic.Pointer[string]
 }
 
 // Doubt returns the record of a node that may have missed a purge. It expires
@@ -31,8 +31,18 @@ func WithCursor(purges []store.Purge, cursor string) []store.Purge {
 	return append(slices.Clip(purges), store.Purge{Match: store.MatchTag, Realm: noteCursor, Value: cursor, Soft: true})
 }
 
-// Doubts reports whether a purge numbered after number may be missing from the log.
-func (l *Log) Doubts(number uint64) bool { return number < l.notes.doubted.Load() }
+// DoubtsSince reports whether a purge numbered after number may be missing from the log.
+func (l *Log) DoubtsSince(number uint64) bool {
+	doubt := l.notes.doubt.Load()
+	return doubt != nil && number < doubt.Seq
+}
+
+// Doubts reports whether a purge of an entry may be missing from the log. A tier may
+// move an entry's position on and remember only that it was expired, so its age counts too.
+func (l *Log) Doubts(e *store.Entry) bool {
+	doubt := l.notes.doubt.Load()
+	return doubt != nil && (e.Position.Local < doubt.Seq || e.SoftPurged() && e.Began.Before(doubt.Time))
+}
 
 // Cursor is the latest cursor given to WithCursor, or "".
 func (l *Log) Cursor() string {
@@ -55,7 +65,7 @@ func (n *notes) take(record Record) []store.Purge {
 	for _, p := range record.Purges {
 		switch p.Realm {
 		case noteDoubt:
-			n.doubted.Store(record.Seq)
+			n.doubt.Store(&Record{Seq: record.Seq, Time: record.Time})
 		case noteCursor:
 			n.cursor.Store(&p.Value)
 		default:

@@ -155,6 +155,13 @@ func (s *Store) startOver(ctx context.Context) error {
 }
 
 func (s *Store) doubt(heard cursor) {
+	select {
+	case <-s.started:
+	default:
+		if s.node.PurgeSeq() == 0 {
+			return // a new node, whose requests still wait for the first contact, holds nothing
+		}
+	}
 	s.node.Doubt()
 	if heard.epoch != 0 {
 		s.logger.Warn("this node may have missed a purge, because Redis lost part of the purge log; it revalidates what it holds")

@@ -41,13 +41,13 @@ func (c *Cache) Purged(e *store.Entry) bool { return c.log.CheckPurges(e) }
 
 // Doubts reports whether the node may have missed a purge of an entry. Such an
 // entry is stale, and may stand in only for an origin that fails.
-func (c *Cache) Doubts(e *store.Entry) bool { return c.log.Doubts(e.Position.Local) }
+func (c *Cache) Doubts(e *store.Entry) bool { return c.log.Doubts(e) }
 
 // PurgedSince reports whether a hard purge numbered after seq matches a response,
 // or may have been missed.
 func (c *Cache) PurgedSince(seq uint64, key *store.Key, tags string) bool {
 	purged, _ := c.log.Since(seq, key, tags)
-	return purged || c.log.Doubts(seq)
+	return purged || c.log.DoubtsSince(seq)
 }
 
 // URLIndex is a tier that can tell, without I/O, whether it may hold a URL. If a
