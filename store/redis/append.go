@@ -11,10 +11,10 @@ import (
 const (
 	maxRecords  = 50_000
 	maxLogBytes = 8 << 20
-	// historyEvery is the number of bytes of records after which the history is
-	// saved again. It is small enough for the saved one to reach into the log.
-	historyEvery = maxLogBytes / 4
-	appendBatch  = 100
+	// historiesPerLog is how often the history is saved while the log turns over
+	// once, so that the saved one always reaches into the log.
+	historiesPerLog = 4
+	appendBatch     = 100
 )
 
 // luaLog finds the last record of the log, a stream whose ids are epoch-number. It
@@ -43,7 +43,7 @@ var openScript = goredis.NewScript(luaLog + `return last[1] .. ' ' .. (field(las
 // appendScript adds a record, and drops the oldest ones to make room. It returns 1 if
 // the history is due to be saved. Each record has the total size of those up to it,
 // with 64 bytes each for Redis's own use. Further ARGV: the record, the most
-// records, the most bytes, historyEvery.
+// records, the most bytes, the bytes between two saves of the history.
 var appendScript = goredis.NewScript(luaLog + `
 local epoch, number = string.match(last[1], '^(%d+)-(%d+)$')
 local id = epoch .. '-' .. string.format('%.0f', number + 1)
@@ -86,10 +86,10 @@ func (s *Store) appendRecords(parent context.Context, records []record, timeout 
 		var nonces []string
 		var historyIsDue bool
 		for _, r := range batch {
-			nonce := newNonce()
-			ctx, cancel := s.withTimeout(parent, timeout)
+			nonce, text := newNonce(), r.encode()
+			ctx, cancel := s.withTimeout(parent, timeout+transferTime(int64(len(text))))
 			due, err := appendScript.Run(ctx, s.client, []string{s.logKey()},
-				newEpoch(), nonce, s.channel(), r.encode(), maxRecords, maxLogBytes, historyEvery).Bool()
+				newEpoch(), nonce, s.channel(), text, maxRecords, s.logBytes, s.logBytes/historiesPerLog).Bool()
 			cancel()
 			if err != nil {
 				return err

@@ -18,7 +18,7 @@ import (
 	"github.com/breakwater-cache/breakwater/store/storetest"
 )
 
-var unrelated = flag.Int("unrelated", 3000, "how many unrelated URLs are purged; if under 100,000, they have a long host")
+var unrelated = flag.Int("unrelated", 3000, "how many unrelated URLs are purged; from 114,000, the log has its real size")
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1") // the command line may give another
@@ -34,22 +34,21 @@ func TestUnrelatedPurgesCostNoPageInRedis(t *testing.T) {
 	require.NoError(t, a.Purge([]store.Purge{
 		{Match: store.MatchURI, Value: "/by-url"}, {Match: store.MatchTag, Value: "u"}, {Match: store.MatchPrefix, Value: "/by-prefix/"},
 	}))
-	host := "example.com"
-	if *unrelated < 100_000 {
-		host = strings.Repeat("h", 4000) // so that few purges overflow the log
+	if *unrelated < 114_000 {
+		a.redis.logBytes = 100 << 10
 	}
 	for i := 0; i < *unrelated; i += recordItems {
 		var purges []store.Purge
 		for j := range recordItems {
-			purges = append(purges, store.PurgeOfURL(host, fmt.Sprint("/unrelated/page/", i+j))...)
+			purges = append(purges, store.PurgeOfURL("example.com", fmt.Sprint("/an/unrelated/page/", i+j))...)
 		}
 		require.NoError(t, a.Purge(purges))
 	}
 	barrier(t, b)
 	size, _ := r.Do("MEMORY", "USAGE", "t:{log}", "SAMPLES", 0).Int()
-	assert.Less(t, size, maxLogBytes*3/2)
+	assert.Less(t, size, a.redis.logBytes*3/2)
 	first, _ := a.redis.readRange(t.Context(), "-", "+", 1)
-	require.True(t, first[0].seq > 2 || host == "example.com", "the log has been trimmed")
+	require.Greater(t, first[0].seq, uint64(2), "the log has been trimmed")
 	servers.Until(t, "the history is saved", func() bool { return a.redis.loadHistory(first[0].logID).Floor == 0 })
 	saved, _ := r.Do("STRLEN", a.redis.historyKey()).Int()
 	t.Logf("the log takes %d bytes, and the history %d", size, saved)
@@ -98,26 +97,29 @@ func TestHistoryAgreesWithTheLog(t *testing.T) {
 }
 
 func TestHistoryIsBoundedAndForgetsSafely(t *testing.T) {
-	for match, limit := range map[store.Match]int{store.MatchURI: segmentSize * maxSegments, store.MatchPrefix: maxBroadBytes / itemOverhead} {
-		h, seq := newHistory(logID{1, 0}), uint64(0)
-		add := func(count int) {
-			for range count / recordItems {
-				seq++
-				purges := make([]store.Purge, recordItems)
-				for i := range purges {
-					purges[i] = store.Purge{Match: match, Value: fmt.Sprintf("/%d/%d/", seq, i)}
-				}
-				h.add(seq, numbered(seq, purges...))
+	for match, size := range map[store.Match]int{store.MatchURI: 2 * segmentSize, store.MatchPrefix: 1000} {
+		h, records := newHistory(logID{1, 0}), uint64(size/recordItems)
+		add := func(seq uint64) {
+			purges := make([]store.Purge, recordItems)
+			for i := range purges {
+				purges[i] = store.Purge{Match: match, Value: fmt.Sprintf("/%d/%d/", seq, i)}
 			}
+			h.add(seq, numbered(seq, purges...))
 		}
-		add(limit / 4)
+		for seq := range records {
+			add(seq + 1)
+		}
 		assert.False(t, h.purgedSince(0, storetest.Key("/kept"), ""), match)
 		assert.True(t, h.purgedSince(1, storetest.Key("/2/0/"), ""), match)
 		assert.False(t, h.purgedSince(2, storetest.Key("/2/0/"), ""), match)
-		add(limit * 8 / 10)
-		assert.True(t, h.purgedSince(0, storetest.Key("/1/0/"), ""), match)
+		for i := range uint64(2 * maxSegments) {
+			add(records + (i+1)*(offsetMask-1)) // so far apart that they fill a segment
+		}
 		assert.Positive(t, h.Floor, match)
+		assert.True(t, h.purgedSince(0, storetest.Key("/1/0/"), ""), match)
+		assert.False(t, h.purgedSince(h.Floor, storetest.Key("/kept"), ""), match)
 		assert.LessOrEqual(t, len(h.Segments), maxSegments)
+		assert.LessOrEqual(t, h.broadBytes, maxBroadBytes)
 	}
 }
 

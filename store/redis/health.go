@@ -98,7 +98,7 @@ func (s *Store) call(bytes int64, command func(context.Context) error) error {
 	if closed == nil {
 		return store.ErrUnavailable
 	}
-	ctx, cancel := s.withTimeout(closed.ctx, s.options.Timeout+time.Duration(bytes*int64(time.Second)/slowestTransfer))
+	ctx, cancel := s.withTimeout(closed.ctx, s.options.Timeout+transferTime(bytes))
 	defer cancel()
 	s.breaker.calls.Add(1)
 	err := command(ctx)

@@ -132,7 +132,7 @@ func (h *history) add(number uint64, r logged) {
 			h.addBroad(broadPurge{number, w})
 		}
 	}
-	h.Through, h.Cursor = number, r.cursor.String()
+	h.Through, h.Cursor = number, r.String()
 }
 
 func (h *history) last() *segment { return &h.Segments[len(h.Segments)-1] }

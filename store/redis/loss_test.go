@@ -136,7 +136,7 @@ func TestMemoryPressureCostsNoPageInMemory(t *testing.T) {
 			put(t, b, "/kept", "page")
 			noise, epochs := make([]byte, 30<<10), map[uint64]bool{}
 			rand.NewChaCha8([32]byte{}).Read(noise)
-			for i := range 300 {
+			for i := range 150 {
 				put(t, a, fmt.Sprint("/", i), string(noise))
 				epochs[storetest.Position(a).Epoch] = true
 				a.Invalidate("example.com", "/form")

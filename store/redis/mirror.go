@@ -136,7 +136,7 @@ func (s *Store) apply(m *mirror, records ...logged) {
 		// hears of those without purges now and then, to keep its cursor in the log.
 		due := len(purges) > 0 && i == len(records)-1
 		if due || len(purges) >= 10*recordItems || r.seq%1024 == 1 {
-			_ = s.node.Hear(purges, r.cursor.String()) // they take effect in any case
+			_ = s.node.Hear(purges, r.String()) // they take effect in any case
 			purges = nil
 		}
 	}

@@ -50,7 +50,9 @@ type Store struct {
 	backlog     backlog
 	wakeups     wakeups
 
+	// Tests make these smaller.
 	idleCheck time.Duration
+	logBytes  int
 
 	lastVary atomic.Pointer[string] // a good first guess, since sites tend to vary all pages alike
 }
@@ -73,6 +75,7 @@ func Open(options Options, logger *zap.Logger, onIDs func(IDs)) (*Store, error) 
 
 		saveHistory: make(chan struct{}, 1),
 		idleCheck:   idleCheck,
+		logBytes:    maxLogBytes,
 	}
 	s.backlog.files.directory = options.pendingDirectory()
 	s.ctx, s.stop = context.WithCancel(context.Background())
@@ -112,6 +115,10 @@ func (s *Store) Close() {
 }
 
 func idText(id uint64) string { return strconv.FormatUint(id, 36) }
+
+func transferTime(bytes int64) time.Duration {
+	return time.Duration(bytes * int64(time.Second) / slowestTransfer)
+}
 
 // milliseconds rounds up, since Redis takes an expiry of zero as an error.
 func milliseconds(d time.Duration) int64 { return max(1, (d + time.Millisecond - 1).Milliseconds()) }
