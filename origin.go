@@ -103,7 +103,7 @@ func (q *request) startFetch(f *fetch.Fetch, p purpose) {
 	if p != inBackground {
 		detach.ShareUpstream(q.r, s.r)
 	}
-	if p == forClient && q.mayServeStale(whenShed) {
+	if p == forClient && q.mayServeStale(whenShed) && !q.h.cache.Doubts(q.stale) {
 		s.turn.request.Patience = 0
 	}
 	s.start()

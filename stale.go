@@ -47,7 +47,7 @@ func (q *request) serveStale() bool {
 // canServeStaleNow reports whether a request may have its stale page while
 // somebody else refreshes it: by "updating", or because the last refresh failed.
 func (q *request) canServeStaleNow() bool {
-	if q.stale == nil {
+	if q.stale == nil || q.h.cache.Doubts(q.stale) {
 		return false
 	}
 	conditions := rules.Refreshing
@@ -69,6 +69,9 @@ func (q *request) mayServeStale(c rules.Condition) bool {
 	if e == nil || !q.mayReadStale(now) {
 		return false
 	}
+	if q.h.cache.Doubts(e) {
+		c &^= rules.Updating | rules.Refreshing
+	}
 	isFailure := c&^(rules.Updating|rules.Refreshing) != 0
 	if q.client != nil && isFailure && -e.Remaining(now) < q.client.StaleIfError.Value {
 		return e.Kind == store.Page && !e.Freshness.MustRevalidate
@@ -83,7 +86,7 @@ func (q *request) mayReadStale(now time.Time) bool {
 // acceptsStale reports whether the client's max-stale covers its stale page.
 func (q *request) acceptsStale() bool {
 	f := &q.stale.Freshness
-	return q.client != nil && q.client.MaxStale.Set && !f.MustRevalidate && !f.SharedMaxAge && q.mayReadStale(q.now)
+	return q.client != nil && q.client.MaxStale.Set && !f.MustRevalidate && !f.SharedMaxAge && q.mayReadStale(q.now) && !q.h.cache.Doubts(q.stale)
 }
 
 // refresh starts a fetch in the background, unless one is under way. It reports

@@ -43,6 +43,9 @@ func ResultOf(err error) Result {
 	if err == nil {
 		return Result{Purged: true}
 	}
+	if errors.Is(err, store.ErrNotSaved) {
+		return Result{Purged: true, Pending: true, Note: "Redis is unavailable and the data directory cannot be written: purge again if Caddy restarts before Redis returns"}
+	}
 	return Result{Purged: true, Pending: true, Note: "Redis is unavailable: purged on this node only, and on the others when it returns"}
 }
 
