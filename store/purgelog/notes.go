@@ -1,0 +1,76 @@
+package purgelog
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/breakwater-cache/breakwater/store"
+)
+
+// Notes are what a node's log remembers about its fleet. They travel among a
+// record's purges, so that the journal keeps both or neither. Each has the form of
+// a purge in a realm that no site is in.
+const (
+	noteDoubt  store.Realm = "doubt"
+	noteCursor store.Realm = "cursor"
+)
+
+type notes struct {
+	doubt  atomic.Pointer[Record] // the latest, without its purges
+	cursor atomic.Pointer[string]
+}
+
+// Doubt returns the record of a node that may have missed a purge. It expires
+// every entry, and makes Doubts true of them.
+func Doubt() []store.Purge {
+	return []store.Purge{{Match: store.MatchAll, Soft: true}, {Match: store.MatchTag, Realm: noteDoubt, Soft: true}}
+}
+
+// WithCursor adds to a record how far the node has now read the fleet's log.
+func WithCursor(purges []store.Purge, cursor string) []store.Purge {
+	return append(slices.Clip(purges), store.Purge{Match: store.MatchTag, Realm: noteCursor, Value: cursor, Soft: true})
+}
+
+// DoubtsSince reports whether a purge numbered after number may be missing from the log.
+func (l *Log) DoubtsSince(number uint64) bool {
+	doubt := l.notes.doubt.Load()
+	return doubt != nil && number < doubt.Seq
+}
+
+// Doubts reports whether a purge of an entry may be missing from the log. A tier may
+// move an entry's position on and remember only that it was expired, so its age counts too.
+func (l *Log) Doubts(e *store.Entry) bool {
+	doubt := l.notes.doubt.Load()
+	return doubt != nil && (e.Position.Local < doubt.Seq || e.SoftPurged() && e.Began.Before(doubt.Time))
+}
+
+// Cursor is the latest cursor given to WithCursor, or "".
+func (l *Log) Cursor() string {
+	if cursor := l.notes.cursor.Load(); cursor != nil {
+		return *cursor
+	}
+	return ""
+}
+
+// Floor is the number up to which the log has forgotten its purges.
+func (l *Log) Floor() uint64 {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.generations[0].after
+}
+
+// take keeps a record's notes, and returns its purges without them.
+func (n *notes) take(record Record) []store.Purge {
+	purges := make([]store.Purge, 0, len(record.Purges))
+	for _, p := range record.Purges {
+		switch p.Realm {
+		case noteDoubt:
+			n.doubt.Store(&Record{Seq: record.Seq, Time: record.Time})
+		case noteCursor:
+			n.cursor.Store(&p.Value)
+		default:
+			purges = append(purges, p)
+		}
+	}
+	return purges
+}
