@@ -32,22 +32,14 @@ func (d pooledDisk) Destruct() error {
 
 func (rt *runtime) openDisk(s *storage, options disk.Options) error {
 	found, _, err := pool.LoadOrNew(diskKey(options.Directory), func() (caddy.Destructor, error) {
-		tier, err := disk.Open(options, s.fleet(), caddy.Log().Named("cache.disk"))
+		tier, err := disk.Open(options, caddy.Log().Named("cache.disk"))
 		return pooledDisk{tier, rt}, err
 	})
 	if err != nil {
 		return fmt.Errorf("disk: %w", err)
 	}
 	s.disk = found.(pooledDisk).Store
-	s.disk.Follow(s.fleet())
 	return nil
-}
-
-func (s *storage) fleet() disk.Fleet {
-	if s.redis == nil {
-		return nil
-	}
-	return s.redis
 }
 
 // checkDisks fails if blocks that name one directory want different things of it.

@@ -68,7 +68,6 @@ func (s *storage) resizeFor(handlers []*Handler) {
 	}
 	if s.disk != nil {
 		s.disk.Resize(diskSize)
-		s.disk.Follow(s.fleet())
 	}
 	s.cache.Resize(maxSize)
 	s.budget.SetLimit(max(maxSize/4, 2*maxObjectSize))

@@ -199,6 +199,8 @@ func TestDiskHearsOfWhatTheFleetDidMeanwhile(t *testing.T) {
 	node.Admin.Send("POST", "/stop", "")
 	node.Process.Wait()
 
+	other.Purge(`{"urls": ["/purged"]}`)
+	other.Send("POST", "/written", "").Is(200, "v2")
 	keys, err := redis.Do("KEYS", "breakwater:{*").StringSlice()
 	require.NoError(t, err)
 	for _, key := range keys { // as if Redis had evicted the pages
@@ -206,30 +208,34 @@ func TestDiskHearsOfWhatTheFleetDidMeanwhile(t *testing.T) {
 			require.NoError(t, redis.Do("DEL", key).Err())
 		}
 	}
-	other.Get("/kept").Is(200, "v2")
-	awaitInRedis(t, other, "/kept")
-	other.Purge(`{"urls": ["/purged"]}`)
-	other.Send("POST", "/written", "").Is(200, "v2")
 	respawn(t, node, site)
-	node.AwaitRedis(true)
-
-	node.Get("/kept").Is(200, "v2", "hit")
+	node.Get("/kept").Is(200, "v1", "hit")
 	node.Get("/purged").Is(200, "v2")
 	assert.Empty(t, origin.Last().Header.Get("If-None-Match"))
 	node.Get("/written").Is(200, "v3")
+
+	node.Process.Kill()
+	other.Purge(`{"urls": ["/kept"]}`)
+	require.NoError(t, redis.Do("FLUSHALL").Err())
+	respawn(t, node, site)
+	node.Get("/kept").Is(200, "v2")
 	origin.Script(rig.Reply(http.StatusNotModified, `Etag: "a"`))
 	node.Get("/confirmed").Is(200, "v1", "fwd-status=304")
 }
 
-func TestPurgeThatRedisNeverHeardEmptiesTheDisk(t *testing.T) {
+func TestPurgeThatRedisNeverHeardStaysOnDisk(t *testing.T) {
 	const options = "disk DIR/disk"
 	redis := servers.StartRedis(t)
-	_, nodes := startFleet(t, 1, redis.URL(), options)
+	origin, nodes := startFleet(t, 1, redis.URL(), options)
 	node := nodes[0]
-	node.Get("/").Is(200, "v1")
+	for _, path := range []string{"/purged", "/kept"} {
+		node.Get(path).Is(200, "v1")
+		servers.Until(t, path+" is on disk", func() bool { return strings.Contains(fmt.Sprint(node.Inspect(path).Variants), "disk") })
+	}
 	redis.Kill()
-	node.Purge(`{"urls": ["/"]}`)
+	node.Purge(`{"urls": ["/purged"]}`)
+	origin.Script(rig.Reply(http.StatusBadGateway))
 	respawn(t, node, fleetSite(redis.URL(), options))
-	assert.Contains(t, node.Log(), "the disk tier starts empty")
-	node.Get("/").Is(200, "v2")
+	node.Get("/purged").Is(502, "")
+	node.Get("/kept").Is(200, "v1", "fwd-status=502")
 }

@@ -57,12 +57,12 @@ type Result struct {
 
 // ResultOf describes a purge that a store ended with err.
 func ResultOf(err error) Result {
-	if err == nil {
+	switch {
+	case err == nil:
 		return Result{Purged: true}
-	} else if errors.Is(err, store.ErrNotDurable) {
+	case errors.Is(err, store.ErrNotDurable):
 		return Result{Purged: true, Pending: true, Note: "The disk cannot be written: purged for now, but purge again if Caddy restarts before the disk recovers"}
-	}
-	if errors.Is(err, store.ErrNotSaved) {
+	case errors.Is(err, store.ErrNotSaved):
 		return Result{Purged: true, Pending: true, Note: "Redis is unavailable and the data directory cannot be written: purge again if Caddy restarts before Redis returns"}
 	}
 	return Result{Purged: true, Pending: true, Note: "Redis is unavailable: purged on this node only, and on the others when it returns"}

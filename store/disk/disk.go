@@ -54,7 +54,6 @@ type Store struct {
 	logger          *zap.Logger
 	system          system
 	log             *purgelog.Log
-	fleet           atomic.Pointer[Fleet]
 
 	maxSize  atomic.Int64
 	capacity atomic.Int64 // what the entries may take, with the index and the file system allowed for
@@ -77,13 +76,12 @@ type Store struct {
 }
 
 // Open takes over a directory, making it if need be. Entries that are there from an
-// earlier process are kept only if the purges since can be known. fleet is nil for
-// a node on its own.
-func Open(options Options, fleet Fleet, logger *zap.Logger) (*Store, error) {
-	return open(options, fleet, logger, realSystem)
+// earlier process are kept only if the purges since can be known.
+func Open(options Options, logger *zap.Logger) (*Store, error) {
+	return open(options, logger, realSystem)
 }
 
-func open(options Options, fleet Fleet, logger *zap.Logger, sys system) (*Store, error) {
+func open(options Options, logger *zap.Logger, sys system) (*Store, error) {
 	s := &Store{
 		directory: options.Directory, root: filepath.Join(options.Directory, rootName), system: sys,
 		logger:     logger.With(zap.String("directory", options.Directory)),
@@ -91,12 +89,12 @@ func open(options Options, fleet Fleet, logger *zap.Logger, sys system) (*Store,
 	}
 	s.health.readers, s.health.writers = make(chan struct{}, maxReaders), make(chan struct{}, maxWriters)
 	s.maxSize.Store(options.MaxSize)
-	s.fleet.Store(&fleet)
 	if err := s.takeDirectory(); err != nil {
 		return nil, err
 	}
 	s.load()
 	s.log, _ = purgelog.Restore(&s.journal) // it only reads what load has read
+	s.log.Recall(s.journal.notes)
 	s.hasOrphans.Store(true)
 	s.upkeep()
 	s.running.Go(s.keep)
@@ -129,24 +127,17 @@ func (s *Store) load() {
 	var saved *contents
 	s.index, saved, err = loadIndex(s.path(indexName))
 	_, markErr := os.Stat(s.path(intactName))
-	switch {
-	case err != nil:
-	case markErr != nil:
+	if err == nil && markErr != nil {
 		err = errors.New("purges may have been made that the index does not have")
-	case saved.state.Shared != (s.currentFleet() != nil):
-		err = errors.New("`store redis` was added or removed")
 	}
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		s.logger.Warn("the disk tier starts empty", zap.Error(err))
 	}
 	if err != nil {
 		s.closeIndex()
-		saved = &contents{table: newTable(0)}
-	}
-	if err != nil || saved.state.Shared {
 		// Numbering from the clock puts the log past every number that a file can have.
 		head := uint64(time.Now().UnixNano())
-		saved.state.Checked, saved.state.Floor, saved.state.Head, saved.records = head, head, head, nil
+		saved = &contents{table: newTable(0), state: state{Checked: head, Floor: head, Head: head}}
 	}
 	s.table = saved.table
 	s.table.checked, s.table.names = saved.state.Checked, saved.state.Names

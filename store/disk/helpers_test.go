@@ -27,7 +27,6 @@ type node struct {
 	t       *testing.T
 	tier    *Store
 	options Options
-	fleet   Fleet
 	system  system
 	closed  bool
 
@@ -55,7 +54,7 @@ func prepare(t *testing.T) *node {
 func start(t *testing.T) *node { return prepare(t).start() }
 
 func (n *node) start() *node {
-	tier, err := open(n.options, n.fleet, zap.NewNop(), n.system)
+	tier, err := open(n.options, zap.NewNop(), n.system)
 	require.NoError(n.t, err)
 	n.tier, n.closed = tier, false
 	n.Cache = n.newCache()
@@ -84,7 +83,6 @@ func (n *node) restart() {
 // crashed returns a node that starts from the directory as it is now. It must be idle.
 func (n *node) crashed() *node {
 	other := prepare(n.t)
-	other.fleet = n.fleet
 	require.NoError(n.t, os.CopyFS(other.options.Directory, os.DirFS(n.options.Directory)))
 	return other.start()
 }

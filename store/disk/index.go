@@ -38,9 +38,9 @@ type index struct {
 
 // state is the index's one record about itself.
 type state struct {
-	Checked     uint64 // see table
-	Floor, Head uint64 // the index has the purges numbered after Floor, up to Head
-	Shared      bool   // the purges are in a fleet's log instead
+	Checked     uint64         // see table
+	Floor, Head uint64         // the index has the purges numbered after Floor, up to Head
+	Notes       purgelog.Notes // as of Head
 	Rows        int
 	Names       map[string]string
 }
@@ -246,7 +246,7 @@ func decodeRow(key, sealed []byte) (r row, ok bool) {
 		file: order.Uint64(key), key: order.Uint64(b), began: int64(order.Uint64(b[8:])),
 		url: order.Uint32(b[16:]), variant: order.Uint32(b[20:]), blocks: order.Uint32(b[24:]),
 		expires: order.Uint32(b[28:]), drops: order.Uint32(b[32:]), vary: order.Uint16(b[36:]), id: order.Uint16(b[38:]),
-		flags: flags(b[40])&savedFlags | inherited, uses: int8(b[41]),
+		flags: flags(b[40]) & savedFlags, uses: int8(b[41]),
 	}
 	if r.protected() {
 		r.flags |= savedUsed

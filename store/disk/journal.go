@@ -19,8 +19,8 @@ const maxPending = 1 << 14
 
 // journal implements purgelog.Journal on the index.
 //
-// Whenever the node has acknowledged a purge that neither the index nor the fleet
-// has, the journal deletes the file named intactName, without which the next process
+// Whenever the node has acknowledged a purge that the index lacks,
+// the journal deletes the file named intactName, without which the next process
 // starts empty. Deleting a file works on a full disk.
 type journal struct {
 	store     *Store
@@ -29,6 +29,7 @@ type journal struct {
 	mu          sync.Mutex
 	restored    []purgelog.Record
 	floor, head uint64
+	notes       purgelog.Notes
 	pending     []purgelog.Record
 	pendingSize int
 	late        bool          // an Append has returned before its record was committed
@@ -48,7 +49,7 @@ func (j *journal) restore(s *Store, saved state, records []purgelog.Record, inta
 	j.pending = []purgelog.Record{{Seq: saved.Head + 1}}
 	j.store, j.restored, j.intact = s, append(records, j.pending...), intact
 	j.floor, j.head, j.durable = saved.Floor, saved.Head+1, saved.Head
-	j.committed = make(chan struct{})
+	j.notes, j.committed = saved.Notes, make(chan struct{})
 	for _, record := range records {
 		j.unswept.add(record.Purges)
 	}
@@ -74,16 +75,10 @@ func (j *journal) Append(record purgelog.Record) error {
 	if s.health.closed.Load() {
 		return nil // a newer config has the purge, or the tier has been abandoned
 	}
-	fleet := s.currentFleet()
-	j.add(record, fleet != nil)
-	if fleet != nil && !fleet.HasBacklog() {
+	j.add(record)
+	committed := j.awaitCommit(record.Seq)
+	if committed {
 		return nil
-	}
-	if fleet == nil {
-		committed := j.awaitCommit(record.Seq)
-		if committed {
-			return nil
-		}
 	}
 	if err := j.unmarkWithin(s.system.patience); err != nil {
 		return fmt.Errorf("%w: %w", store.ErrNotDurable, err)
@@ -91,15 +86,11 @@ func (j *journal) Append(record purgelog.Record) error {
 	return nil
 }
 
-func (j *journal) add(record purgelog.Record, shared bool) {
+func (j *journal) add(record purgelog.Record) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.head = record.Seq
-	j.unswept.add(record.Purges)
-	if shared {
-		j.floor = record.Seq
-		return
-	}
+	j.unswept.add(j.notes.Take(record))
 	j.pending, j.pendingSize = append(j.pending, record), j.pendingSize+len(record.Purges)
 	if j.late && j.pendingSize > maxPending {
 		j.pending, j.pendingSize, j.overflowed = nil, 0, true
@@ -159,9 +150,6 @@ func (j *journal) mark(committed bool) error {
 	j.mu.Lock()
 	complete := !j.late && !j.abandoned.Load()
 	j.mu.Unlock()
-	if fleet := s.currentFleet(); fleet != nil && fleet.HasBacklog() {
-		complete = false
-	}
 	path := s.path(intactName)
 	switch {
 	case complete && committed && (!j.intact || !exists(path)):
@@ -196,6 +184,7 @@ func (j *journal) describe(c *change) {
 	defer j.mu.Unlock()
 	j.floor = max(j.floor, c.state.Checked)
 	c.state.Floor, c.state.Head, c.records = j.floor, max(j.head, j.floor), slices.Clone(j.pending)
+	c.state.Notes = j.notes
 }
 
 // settle wakes those who wait for a commit. c is nil if that failed.

@@ -136,8 +136,6 @@ func (s *Store) peek(r row) (*store.Entry, error) {
 // openRow reads a row's file. With a key, it checks that and the body too. It returns
 // no entry if the file is damaged or has been purged, and then deletes it.
 func (s *Store) openRow(r row, key *store.Key) (*store.Entry, uint16, error) {
-	// These come before the file, so that they are before any purge that the read misses.
-	head := s.log.Head()
 	s.mu.Lock()
 	checked, i := s.table.checked, s.table.find(&r)
 	if i != 0 {
@@ -158,22 +156,12 @@ func (s *Store) openRow(r row, key *store.Key) (*store.Entry, uint16, error) {
 		f.Key = *key
 	}
 	f.Position.Local = max(f.Position.Local, checked)
-	unconfirmed := r.is(inherited) && s.currentFleet() != nil
-	if unconfirmed {
-		f.Position.Local = head
-		f.Freshness.MustRevalidate = f.Freshness.MustRevalidate || !f.Slice
-	}
 	e := store.NewEntryWithBody(f.Meta, f.held, f.body)
 	if r.is(softPurged) {
 		e.Expire(time.Unix(int64(r.expires), 0))
 	}
 	purged := s.log.CheckPurges(e)
-	if unconfirmed && !purged {
-		purged, err = s.askFleet(e)
-	}
-	if err != nil {
-		return nil, 0, err
-	} else if purged {
+	if purged {
 		s.drop(&r)
 		return nil, 0, nil
 	}

@@ -47,7 +47,6 @@ const (
 	savedFlags = negative | hitForMiss | softPurged | slice
 
 	young     flags = 1 << 5 // the clock's hand has not passed it yet
-	inherited flags = 1 << 6 // an earlier process stored it
 	savedUsed flags = 1 << 7 // the index knows that it is protected
 )
 
@@ -84,8 +83,6 @@ type table struct {
 	// checked is the number of the latest purge that every row is known to have escaped.
 	checked uint64
 	names   map[string]string
-	// fleetChanged means that the table has been cleared, and the index has yet to be.
-	fleetChanged bool
 }
 
 func newTable(rows int) *table {

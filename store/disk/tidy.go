@@ -146,8 +146,7 @@ func (s *Store) sweep() {
 		if e != nil && e.SoftPurged() {
 			s.saveExpiry(&r, e)
 		}
-		// An entry that waits for the fleet is not compared with the node's log.
-		complete = complete && (err == nil || errors.Is(err, store.ErrUnavailable))
+		complete = complete && err == nil
 		s.shrinkIfAsked()
 	}
 	if !complete {

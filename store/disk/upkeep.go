@@ -68,14 +68,9 @@ func (s *Store) ensureIndex() error {
 		}
 	}
 	overflowed := s.journal.takeOverflow()
-	s.mu.Lock()
-	fleetChanged := s.table.fleetChanged
-	s.mu.Unlock()
 	switch x := s.index; {
 	case overflowed:
 		s.startEmpty("too many purges came while the disk was failing")
-	case fleetChanged:
-		s.startEmpty("`store redis` was added or removed")
 	case x == nil:
 	case !isStill(s.path(indexName), x.info):
 		s.startEmpty("its index has gone")
@@ -122,11 +117,7 @@ func (s *Store) closeIndex() {
 // commit saves what has changed, and then deletes the files that were replaced.
 func (s *Store) commit() (*change, error) {
 	s.mu.Lock()
-	t, c := s.table, &change{state: state{Shared: s.currentFleet() != nil}}
-	if t.fleetChanged { // since ensureIndex looked, so the next round will see to it
-		s.mu.Unlock()
-		return nil, nil
-	}
+	t, c := s.table, new(change)
 	dirty, replaced := t.dirty, t.replaced
 	t.dirty, t.replaced = map[uint64]slot{}, nil
 	c.state.Checked, c.state.Rows, c.state.Names = t.checked, t.count, t.names

@@ -25,7 +25,7 @@ const generationSize = 1 << 16
 // too little.
 type Log struct {
 	head  atomic.Uint64
-	notes notes
+	notes atomic.Pointer[Notes]
 
 	appending sync.Mutex // keeps records in order without making readers wait for the journal
 	journal   Journal    // nil if the log is not persisted
@@ -54,6 +54,7 @@ var logStart = time.Now()
 func New(head uint64) *Log {
 	l := &Log{seed: maphash.MakeSeed()}
 	l.head.Store(head)
+	l.Recall(Notes{})
 	l.generations = [2]generation{{after: head}, {after: head, marks: map[uint64]mark{}}}
 	return l
 }
@@ -90,7 +91,9 @@ func (l *Log) Append(purges []store.Purge) error {
 
 // apply marks the subjects of the record that follows the log's head.
 func (l *Log) apply(record Record) {
-	record.Purges = l.notes.take(record)
+	notes := *l.notes.Load()
+	record.Purges = notes.Take(record)
+	l.Recall(notes)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	newer := &l.generations[1]

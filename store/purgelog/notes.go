@@ -2,7 +2,6 @@ package purgelog
 
 import (
 	"slices"
-	"sync/atomic"
 
 	"github.com/breakwater-cache/breakwater/store"
 )
@@ -15,10 +14,31 @@ const (
 	noteCursor store.Realm = "cursor"
 )
 
-type notes struct {
-	doubt  atomic.Pointer[Record] // the latest, without its purges
-	cursor atomic.Pointer[string]
+// Notes is the latest note of each kind. A journal that drops old records keeps
+// their Notes, and gives them to Recall.
+type Notes struct {
+	Doubt  Record // without its purges
+	Cursor string
 }
+
+// Take keeps a record's notes, and returns its purges without them.
+func (n *Notes) Take(record Record) []store.Purge {
+	purges := make([]store.Purge, 0, len(record.Purges))
+	for _, p := range record.Purges {
+		switch p.Realm {
+		case noteDoubt:
+			n.Doubt = Record{Seq: record.Seq, Time: record.Time}
+		case noteCursor:
+			n.Cursor = p.Value
+		default:
+			purges = append(purges, p)
+		}
+	}
+	return purges
+}
+
+// Recall replaces the log's notes.
+func (l *Log) Recall(notes Notes) { l.notes.Store(&notes) }
 
 // Doubt returns the record of a node that may have missed a purge. It expires
 // every entry, and makes Doubts true of them.
@@ -33,44 +53,22 @@ func WithCursor(purges []store.Purge, cursor string) []store.Purge {
 
 // DoubtsSince reports whether a purge numbered after number may be missing from the log.
 func (l *Log) DoubtsSince(number uint64) bool {
-	doubt := l.notes.doubt.Load()
-	return doubt != nil && number < doubt.Seq
+	return number < l.notes.Load().Doubt.Seq
 }
 
 // Doubts reports whether a purge of an entry may be missing from the log. A tier may
 // move an entry's position on and remember only that it was expired, so its age counts too.
 func (l *Log) Doubts(e *store.Entry) bool {
-	doubt := l.notes.doubt.Load()
-	return doubt != nil && (e.Position.Local < doubt.Seq || e.SoftPurged() && e.Began.Before(doubt.Time))
+	doubt := &l.notes.Load().Doubt
+	return e.Position.Local < doubt.Seq || e.SoftPurged() && e.Began.Before(doubt.Time)
 }
 
 // Cursor is the latest cursor given to WithCursor, or "".
-func (l *Log) Cursor() string {
-	if cursor := l.notes.cursor.Load(); cursor != nil {
-		return *cursor
-	}
-	return ""
-}
+func (l *Log) Cursor() string { return l.notes.Load().Cursor }
 
 // Floor is the number up to which the log has forgotten its purges.
 func (l *Log) Floor() uint64 {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return l.generations[0].after
-}
-
-// take keeps a record's notes, and returns its purges without them.
-func (n *notes) take(record Record) []store.Purge {
-	purges := make([]store.Purge, 0, len(record.Purges))
-	for _, p := range record.Purges {
-		switch p.Realm {
-		case noteDoubt:
-			n.doubt.Store(&Record{Seq: record.Seq, Time: record.Time})
-		case noteCursor:
-			n.cursor.Store(&p.Value)
-		default:
-			purges = append(purges, p)
-		}
-	}
-	return purges
 }

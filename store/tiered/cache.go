@@ -56,6 +56,8 @@ func New(options Options) *Cache {
 	}
 	if c.fleet != nil {
 		c.fleet.Join(node{c.memory, c})
+	} else if c.log.Cursor() != "" { // the node has left a fleet, and may not have heard its last purges
+		_ = c.memory.Purge(purgelog.WithCursor(purgelog.Doubt(), "")) // it takes effect in any case
 	}
 	return c
 }
