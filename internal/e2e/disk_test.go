@@ -176,8 +176,8 @@ func TestSecondCaddyCannotTakeTheDirectory(t *testing.T) {
 	config := second.Write("Caddyfile", second.Caddyfile(rig.ProxySite("disk "+first.Dir+"/disk")))
 	output, err := rig.Command("validate", "--config", config).CombinedOutput()
 	require.NoError(t, err, string(output))
-	output = []byte(servers.Start(t, rig.Command("run", "--config", config)).Wait())
-	assert.Contains(t, string(output), first.Dir+"/disk is in use by another Caddy")
+	refusal := servers.Start(t, rig.Command("run", "--config", config)).Wait() + second.Log()
+	assert.Contains(t, refusal, first.Dir+"/disk is in use by another Caddy")
 }
 
 func TestDiskHearsOfWhatTheFleetDidMeanwhile(t *testing.T) {

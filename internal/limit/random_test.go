@@ -1,3 +1,6 @@
+// These simulations have one goroutine, and would take ten times as long under the race detector.
+//go:build !race
+
 package limit
 
 import (

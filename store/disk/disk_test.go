@@ -192,10 +192,10 @@ func TestNewFavouritesDisplaceOldOnes(t *testing.T) {
 
 func TestOneProcessOwnsADirectory(t *testing.T) {
 	n := start(t)
-	_, err := Open(n.options, nil, zap.NewNop())
+	_, err := Open(n.options, zap.NewNop())
 	require.ErrorContains(t, err, n.options.Directory+" is in use")
 
-	_, err = Open(Options{Directory: filepath.Join(n.tier.path(lockName), "below"), MaxSize: MinSize}, nil, zap.NewNop())
+	_, err = Open(Options{Directory: filepath.Join(n.tier.path(lockName), "below"), MaxSize: MinSize}, zap.NewNop())
 	require.ErrorContains(t, err, "cannot make the directory")
 }
 

@@ -35,7 +35,8 @@ var damages = map[string]func(*rand.Rand, []byte) []byte{
 func spoil(t *testing.T, path string, seed uint64, damage func(*rand.Rand, []byte) []byte) {
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
-	if content = damage(rand.New(rand.NewPCG(seed, 0)), content); content == nil {
+	content = damage(rand.New(rand.NewPCG(seed, 0)), content)
+	if content == nil {
 		require.NoError(t, os.Remove(path))
 		return
 	}

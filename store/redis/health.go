@@ -183,6 +183,8 @@ func (s *Store) report(err error) {
 		}
 		return
 	}
+	s.breaker.calls.Add(1)
+	s.breaker.errors.Add(1)
 	cause := explain(err)
 	if old := s.breaker.cause.Swap(&cause); old == nil {
 		s.logger.Error("Redis is unavailable; serving from memory under degraded_concurrency", zap.String("cause", cause), zap.Error(err))
