@@ -234,7 +234,7 @@ func (h *Handler) use(s *storage) {
 	slots := max(1, h.settings.DegradedConcurrency/2)
 	h.fetching = fetch.Config{
 		LockAge: h.settings.LockAge, Timeout: h.settings.FetchTimeout, MaxObjectSize: h.settings.MaxObjectSize,
-		Budget: s.budget, Logger: h.logger,
+		Budget: s.budget, Workers: make(fetch.Workers), Logger: h.logger,
 		Unawaited: share(h.app, [2]any{h.plain.Name, slots}, func() *fetch.Slots { return fetch.NewSlots(slots) }),
 	}
 }

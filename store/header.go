@@ -110,7 +110,7 @@ func (h Header) Apply(header http.Header) {
 
 // Fields returns the fields that the changes add.
 func (h Header) Fields() http.Header {
-	header := http.Header{}
+	header := make(http.Header, strings.Count(string(h), "\n"))
 	h.Apply(header)
 	return header
 }

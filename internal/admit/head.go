@@ -15,6 +15,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/respond"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/internal/slice"
 	"github.com/breakwater-cache/breakwater/store"
@@ -58,7 +59,9 @@ func (x *Exchange) describe(status int, j *judged, err error) fetch.Response {
 		Replay: detach.RecordVars(x.running, x.block.Plan, x.varsBefore, err),
 		Asset:  status == http.StatusOK && j.isAsset(rules.IsAsset(rules.MediaType(j.visible))),
 	}}
-	r.Meta.Tags = strings.TrimSpace(r.Meta.Tags + " " + rules.Tags(x.headerBeforeCache))
+	if !respond.IsBare(x.headerBeforeCache) {
+		r.Meta.Tags = strings.TrimSpace(r.Meta.Tags + " " + rules.Tags(x.headerBeforeCache))
+	}
 	for _, replaced := range j.replaced {
 		r.Meta.Tags = strings.TrimSpace(r.Meta.Tags + " " + rules.Tags(replaced.Header))
 	}

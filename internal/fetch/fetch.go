@@ -24,6 +24,7 @@ type Config struct {
 	MaxObjectSize    int64
 	Budget           *spool.Budget
 	Unawaited        *Slots
+	Workers          Workers
 	Logger           *zap.Logger
 }
 
@@ -125,7 +126,7 @@ func (f *Fetch) Start(job Job, header http.Header) {
 	if !job.Background {
 		f.owner, f.interim = ownerWaiting, make(chan Interim, maxInterim)
 	}
-	go f.run()
+	job.Workers.run(f)
 }
 
 // Drop ends a fetch that was reserved and never started, with this response for
@@ -185,7 +186,6 @@ func (f *Fetch) Idle() time.Duration {
 
 // run takes the fleet's lease and a permit, then calls the handlers.
 func (f *Fetch) run() {
-	growStack()
 	defer f.job.Cancel()
 	defer f.stop(broken()) // this does nothing unless a panic has cut the work short
 	defer f.recoverPanic()
@@ -234,15 +234,3 @@ func (f *Fetch) takePermit(permit Permit) bool {
 	f.advance(admitted)
 	return f.phase == sent
 }
-
-// growStack gives a new goroutine the stack that Caddy's handlers need, in one
-// step while there is nothing to copy.
-//
-//go:noinline
-func growStack() {
-	var room [12 << 10]byte
-	keep(room[:])
-}
-
-//go:noinline
-func keep([]byte) {}

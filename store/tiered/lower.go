@@ -25,7 +25,11 @@ func newLowerTier(c *Cache, tier store.Tier, maxSize int64) *lowerTier {
 	t := &lowerTier{Tier: tier, cache: c, isFleet: any(tier) == any(c.fleet)}
 	_, t.isDisk = tier.(Disk)
 	t.ctx, t.cancel = context.WithCancel(context.Background())
-	t.queue = newQueue(maxSize)
+	workers := localWorkers
+	if t.isFleet {
+		workers = fleetWorkers
+	}
+	t.queue = newQueue(maxSize, workers)
 	return t
 }
 

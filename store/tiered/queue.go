@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	// workers is how many writes a tier gets at once.
-	workers = 8
+	// These are how many writes a tier gets at once. A write to the fleet mostly
+	// waits, and with few of them the writes would fall behind many clients' misses.
+	localWorkers, fleetWorkers = 8, 128
 	// minQueueSize keeps a tiny cache from dropping writes in every burst.
 	minQueueSize = 4 << 20
 )
@@ -35,7 +36,7 @@ type queue struct {
 	seed maphash.Seed
 
 	mu           sync.Mutex
-	lanes        [workers]lane
+	lanes        []lane
 	bytes, limit int64
 	deleteBytes  int64          // the part of bytes in deletes
 	deletes      map[uint64]int // counts the unfinished deletes by entry ID
@@ -48,8 +49,8 @@ type lane struct {
 	ready sync.Cond
 }
 
-func newQueue(maxSize int64) *queue {
-	q := &queue{seed: maphash.MakeSeed(), deletes: map[uint64]int{}}
+func newQueue(maxSize int64, workers int) *queue {
+	q := &queue{seed: maphash.MakeSeed(), lanes: make([]lane, workers), deletes: map[uint64]int{}}
 	q.resize(maxSize)
 	for i := range q.lanes {
 		q.lanes[i].ready.L = &q.mu
@@ -67,7 +68,7 @@ func (q *queue) resize(maxSize int64) {
 
 // add queues a job for a key, and reports false if it refuses the job.
 func (q *queue) add(key string, j job) bool {
-	return q.addTo(&q.lanes[maphash.String(q.seed, key)%workers], j)
+	return q.addTo(&q.lanes[maphash.String(q.seed, key)%uint64(len(q.lanes))], j)
 }
 
 func (q *queue) addTo(l *lane, j job) bool {
@@ -137,7 +138,7 @@ func (q *queue) finish(j job) {
 
 // flush waits for the jobs that are queued now, or until ctx ends.
 func (q *queue) flush(ctx context.Context) {
-	reached, marks := make(chan struct{}, workers), 0
+	reached, marks := make(chan struct{}, len(q.lanes)), 0
 	for i := range q.lanes {
 		queued := q.addTo(&q.lanes[i], job{kind: markJob, run: func() { reached <- struct{}{} }})
 		if queued {
