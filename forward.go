@@ -88,9 +88,11 @@ func (q *request) newForwarding() *forwarding {
 		fw.sample = q.sampleCookies()
 	}
 	// Entity tags that the cache made for other codings mean nothing to the origin.
-	for _, name := range [...]string{"If-Match", "If-None-Match"} {
-		for i, tags := range q.r.Header[name] {
-			q.r.Header[name][i] = rules.OriginTags(tags)
+	if q.visitor.Conditional || q.visitor.Precondition {
+		for _, name := range [...]string{"If-Match", "If-None-Match"} {
+			for i, tags := range q.r.Header[name] {
+				q.r.Header[name][i] = rules.OriginTags(tags)
+			}
 		}
 	}
 	return fw
@@ -157,11 +159,18 @@ func (fw *forwarding) Head(status int, err error) (relay bool) {
 	if fw.sample != nil {
 		fw.sample.Coding, fw.writer.Copy = q.w.Header().Get("Content-Encoding"), fw.sample
 	}
-	if _, reported := q.repl.Get(statusPlaceholder); !reported || !q.h.plan.BeforeCache {
+	if !q.reportedByInnerCache() {
 		q.hideCacheFields()
 		q.announce(&out)
 	}
 	return true
+}
+
+func (q *request) reportedByInnerCache() (reported bool) {
+	if q.h.plan.BeforeCache {
+		_, reported = q.repl.Get(statusPlaceholder)
+	}
+	return reported
 }
 
 // learn acts on what a response shows about its URL, and returns why it is not stored.
@@ -169,6 +178,9 @@ func (fw *forwarding) learn(status int, failure rules.Condition) outcome.Reason 
 	q := fw.q
 	if q.access == assetsOnly && fw.fill == nil && !rules.IsAsset(rules.MediaType(q.w.Header())) {
 		return outcome.Credentials
+	}
+	if fw.fill == nil && q.access == shared && admit.Confirms(q.w.Header(), q.entry, q.arrived) {
+		return q.entry.Reason
 	}
 	sign := fw.exchange.Sign(status, q.w.Header())
 	switch {
@@ -244,7 +256,7 @@ func (fw *forwarding) reviewHitForMiss(e *store.Entry, sign admit.Sign) {
 	switch {
 	case sign.Refutes(e):
 		cache.Delete(e)
-	case !sign.Storable && e.Remaining(time.Now()) < e.Freshness.Remaining/2:
+	case !sign.Storable && admit.DueForRenewal(e, time.Now()):
 		_ = cache.Put(fw.exchange.HitForMiss(sign.Reason)) // if that fails, something newer is stored
 	}
 }
@@ -253,9 +265,8 @@ func (fw *forwarding) reviewHitForMiss(e *store.Entry, sign admit.Sign) {
 // still gets the fields that it purges by.
 func (q *request) hideCacheFields() {
 	header := q.w.Header()
-	delete(header, "X-Accel-Expires")
-	if !q.visitor.Surrogate {
-		for _, name := range rules.SurrogateFields {
+	for name := range header {
+		if name == "X-Accel-Expires" || !q.visitor.Surrogate && store.IsSurrogateField(name) {
 			delete(header, name)
 		}
 	}

@@ -41,7 +41,8 @@ func (q *request) forwarded() outcome.Outcome {
 func (q *request) announce(out *outcome.Outcome) {
 	q.report(out)
 	var buffer [128]byte
-	q.w.Header().Add("Cache-Status", string(out.Append(buffer[:0])))
+	header := q.w.Header()
+	header["Cache-Status"] = append(header["Cache-Status"], string(out.Append(buffer[:0])))
 }
 
 // statusProviders give the placeholder its value. Adding one to a replacer

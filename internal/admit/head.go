@@ -75,7 +75,7 @@ func (x *Exchange) describe(status int, j *judged, err error) fetch.Response {
 }
 
 func declaredLength(status int, fields http.Header) int64 {
-	if n, err := strconv.ParseInt(fields.Get("Content-Length"), 10, 64); err == nil && n >= 0 && status != http.StatusNoContent {
+	if n, err := strconv.ParseInt(rules.First(fields["Content-Length"]), 10, 64); err == nil && n >= 0 && status != http.StatusNoContent {
 		return n
 	}
 	return -1
@@ -119,7 +119,7 @@ func (x *Exchange) setHeaders(r *fetch.Response, added store.Header, j *judged) 
 		m.SurrogateHeader = added.Without(func(name string) bool { return !store.IsSurrogateField(name) })
 	}
 	if _, dated := j.fields["Date"]; !dated && r.Err == nil {
-		r.OwnHeader = r.OwnHeader.With("Date", m.Received.UTC().Format(http.TimeFormat))
+		r.OwnHeader = r.OwnHeader.With("Date", rules.FormatDate(m.Received))
 	}
 	m.Header = r.OwnHeader
 	if len(j.OwnFields) > 0 {

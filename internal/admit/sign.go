@@ -3,6 +3,7 @@ package admit
 import (
 	"cmp"
 	"net/http"
+	"time"
 
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
@@ -61,4 +62,19 @@ func (x *Exchange) Sign(status int, header http.Header) Sign {
 func (s Sign) Refutes(e *store.Entry) bool {
 	foundInBody := e.Reason == outcome.TooLarge || e.Reason == outcome.Trailers || e.Reason == outcome.Stream
 	return s.Storable && (s.Sized || !foundInBody)
+}
+
+// DueForRenewal reports whether a hit-for-miss entry has less than half its life left.
+func DueForRenewal(e *store.Entry, now time.Time) bool {
+	return e.Remaining(now) < e.Freshness.Remaining/2
+}
+
+// Confirms reports whether a response only repeats the `private` or `no-store` that a
+// recent hit-for-miss entry records, so that it need not be judged. e may be nil.
+func Confirms(header http.Header, e *store.Entry, now time.Time) bool {
+	if e == nil || e.Kind != store.HitForMiss || DueForRenewal(e, now) || header["Cdn-Cache-Control"] != nil {
+		return false
+	}
+	d := rules.ParseCacheControl(header["Cache-Control"])
+	return d.Private && e.Reason == outcome.Private || d.NoStore && e.Reason == outcome.NoStore
 }

@@ -3,6 +3,7 @@ package rules
 import (
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -24,6 +25,23 @@ func parseDate(lines []string) (time.Time, bool) {
 	return time.Time{}, false
 }
 
+type formattedDate struct {
+	second int64
+	text   string
+}
+
+var lastFormatted atomic.Pointer[formattedDate]
+
+// FormatDate returns a time as an HTTP-date. Most calls are for the same second as the last.
+func FormatDate(t time.Time) string {
+	last := lastFormatted.Load()
+	if last == nil || last.second != t.Unix() {
+		last = &formattedDate{t.Unix(), t.UTC().Format(http.TimeFormat)}
+		lastFormatted.Store(last)
+	}
+	return last.text
+}
+
 // afterWeekday drops the day's name, which need not agree with the date.
 func afterWeekday(date string) string {
 	_, rest, _ := strings.Cut(date, " ")
@@ -38,8 +56,7 @@ func afterWeekday(date string) string {
 func initialAge(header http.Header, sent, received time.Time) time.Duration {
 	var age time.Duration
 	// Most responses are dated this very second, and comparing is quicker than parsing.
-	var buffer [len(http.TimeFormat)]byte
-	if lines := header["Date"]; len(lines) == 1 && lines[0] != string(received.UTC().AppendFormat(buffer[:0], http.TimeFormat)) {
+	if lines := header["Date"]; len(lines) == 1 && lines[0] != FormatDate(received) {
 		if date, ok := parseDate(lines); ok {
 			age = min(max(0, received.Sub(date.Add(time.Second))), maxDelta*time.Second)
 		}

@@ -195,5 +195,5 @@ func isStream(header http.Header) bool {
 	case "text/event-stream", "multipart/x-mixed-replace":
 		return true
 	}
-	return strings.HasPrefix(header.Get("Incremental"), "?1")
+	return strings.HasPrefix(First(header["Incremental"]), "?1")
 }

@@ -43,15 +43,24 @@ func Tags(header http.Header) string {
 // IsTagSeparator reports whether r separates tags in a list.
 func IsTagSeparator(r rune) bool { return r == ' ' || r == ',' || r == '\t' }
 
+// First returns a field's first line, or "". Unlike Header.Get, it spends no time on
+// a name that is canonical already.
+func First(lines []string) string {
+	if len(lines) == 0 {
+		return ""
+	}
+	return lines[0]
+}
+
 // MediaType is the lower-case Content-Type without its parameters.
 func MediaType(header http.Header) string {
-	mediaType, _, _ := strings.Cut(header.Get("Content-Type"), ";")
+	mediaType, _, _ := strings.Cut(First(header["Content-Type"]), ";")
 	return strings.ToLower(strings.TrimSpace(mediaType))
 }
 
 // HasValidator reports whether a response can be revalidated.
 func HasValidator(header http.Header) bool {
-	return header.Get("Etag") != "" || header.Get("Last-Modified") != ""
+	return First(header["Etag"]) != "" || First(header["Last-Modified"]) != ""
 }
 
 // Updates reports whether a field of a 304 replaces the stored one (RFC 9111

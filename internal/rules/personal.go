@@ -30,6 +30,10 @@ func IsCredentialField(name string) bool {
 // IsSecretField reports whether a response field hands one visitor a token, a
 // session or an id. A token that names the next page of a list is the same for everyone.
 func IsSecretField(name string) bool {
+	switch name {
+	case "Cache-Control", "Content-Length", "Content-Type", "Date", "Etag", "Last-Modified", "Server", "Vary", "Via":
+		return false // these are on most responses, and need no closer look
+	}
 	if owner, isID := strings.CutSuffix(name, "-Id"); isID {
 		switch owner[strings.LastIndexByte(owner, '-')+1:] {
 		case "User", "Guest", "Visitor", "Customer", "Member", "Anonymous", "Device", "Cart", "Basket":

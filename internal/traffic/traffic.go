@@ -52,6 +52,9 @@ func ShapeOf(method string, u *url.URL) Shape {
 	if directory != "" {
 		shape = appendWord(append(shape, '*'), path.Ext(u.Path))
 	}
+	if u.RawQuery == "" {
+		return Shape(shape)
+	}
 	names := make([]string, 0, maxParameters)
 	for pair := range strings.SplitSeq(u.RawQuery, "&") {
 		name, _, _ := strings.Cut(pair, "=")
