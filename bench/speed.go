@@ -130,7 +130,7 @@ func runHits() {
 
 func runPaths() {
 	t := &table{group: "paths", columns: append([]string{"Breakwater", "Baseline", "Ratio", "The baseline is"}, names(peers)...)}
-	const proxy, floor = "Caddy, no cache", "the floor"
+	const proxy, floor, unlimited = "Caddy, no cache", "the floor", "origin_concurrency unlimited"
 	refuse := "bloom {\nsource file " + servers.Write(running, servers.Dir(running), "ids", "/listed\n") + "\nprobe 0\n}"
 	stale := firstThen(fixed(200, small, "Cache-Control: max-age=1, stale-while-revalidate=3600"), after(forever, fixed(200, small)))
 	for _, row := range []struct {
@@ -146,6 +146,8 @@ func runPaths() {
 		{"stored miss, page", proxy, setup{}, fixed(200, page), load{path: "/", keys: fresh}},
 		{"stored miss, page, gzip, with encode", proxy, setup{encode: true, compressed: true}, fixed(200, page), load{path: "/", keys: fresh, lines: gzipped}},
 		{"stored miss, 1 KB, Redis store", proxy, setup{redis: true}, fixed(200, small), load{path: "/", keys: fresh}},
+		{"origin limit, pass", unlimited, setup{options: "bypass /pass"}, fixed(200, small), load{path: "/pass"}},
+		{"origin limit, stored miss", unlimited, setup{}, fixed(200, small), load{path: "/", keys: fresh}},
 		{"stale hit", floor, setup{}, stale, load{path: "/"}},
 		{"negative hit", floor, setup{}, fixed(404, small), load{path: "/", want: 404}},
 		{"refusal", floor, setup{options: refuse}, fixed(404, small), load{path: "/", keys: fresh, want: 404}},
@@ -160,6 +162,10 @@ func runPaths() {
 				started := breakwater.start(&s)
 				l.fill(started)
 				switch {
+				case row.baseline == unlimited:
+					other := s
+					other.options += "\n" + unlimited
+					return l.compare(row.name, started, breakwater.start(&other))
 				case *baseline != "":
 					l.record(started)
 					row.baseline = "the other build"
@@ -170,6 +176,9 @@ func runPaths() {
 				return l.compare(row.name, started, startFloor(&s, l.record(started)))
 			})
 			cells = append(cells, row.baseline)
+			if row.baseline == unlimited {
+				return append(cells, make([]string, len(peers))...)
+			}
 			for _, p := range peers {
 				s.origin, s.options = startOrigin(row.reply), strings.TrimPrefix(s.options, "bypass /pass")
 				cells = append(cells, l.measurePeers([]peer{p}, s)...)
