@@ -2,6 +2,9 @@ version: "2"
 linters:
   default: standard
   enable: [copyloopvar, misspell, nolintlint, revive, unconvert, unparam, wastedassign]
+  settings:
+    misspell:
+      ignore-rules: [ect] # a request header
   exclusions:
     presets: [std-error-handling]
     rules:

@@ -19,19 +19,19 @@ import (
 // with the same store settings share one. It survives a reload unless its Redis
 // settings or its directory change.
 type storage struct {
-	id      storageID // its key in the pool
-	cache   *tiered.Cache
-	redis   *redis.Store // nil for the memory store
-	disk    *disk.Store  // nil without a disk tier
-	err     error        // why the disk tier could not be opened
-	flights fetch.Table
-	budget  *spool.Budget
+	storageID // its key in the pool
+	cache     *tiered.Cache
+	redis     *redis.Store // nil for the memory store
+	disk      *disk.Store  // nil without a disk tier
+	err       error        // why the disk tier could not be opened
+	flights   fetch.Table
+	budget    *spool.Budget
 }
 
 type storageID uint64
 
 func (rt *runtime) openStorage(id storageID, settings config.StoreSettings) *storage {
-	s := &storage{id: id}
+	s := &storage{storageID: id}
 	options := tiered.Options{MaxSize: settings.MaxSize}
 	if settings.Redis.URL != "" {
 		// Provision has checked the URL, which is all that can fail.
@@ -85,7 +85,7 @@ func (rt *runtime) storagesFor(a *App) map[config.StoreSettings]*storage {
 	take := func(id storageID, settings config.StoreSettings) {
 		storages[settings] = share(a, id, func() *storage { return rt.openStorage(id, settings) })
 		a.err = cmp.Or(a.err, storages[settings].err)
-		previous = slices.DeleteFunc(previous, func(old *Handler) bool { return old.storage.id == id })
+		previous = slices.DeleteFunc(previous, func(old *Handler) bool { return old.storageID == id })
 	}
 	samePlaces := func(old, h *Handler) bool {
 		before, now := &old.settings.Store, &h.settings.Store
@@ -101,7 +101,7 @@ func (rt *runtime) storagesFor(a *App) map[config.StoreSettings]*storage {
 				continue
 			}
 			if i := slices.IndexFunc(previous, func(old *Handler) bool { return matches(old, h) }); i >= 0 {
-				take(previous[i].storage.id, h.settings.Store)
+				take(previous[i].storageID, h.settings.Store)
 			}
 		}
 	}

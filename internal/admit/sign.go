@@ -40,9 +40,10 @@ func (x *Exchange) Sign(status int, header http.Header) Sign {
 		fields = store.DiffHeader(x.headerBeforeCache, header).Fields()
 	}
 	whole, length := status, declaredLength(status, fields)
-	if status == http.StatusPartialContent {
+	switch status {
+	case http.StatusPartialContent:
 		whole, length = http.StatusOK, rules.CompleteLength(fields)
-	} else if status == http.StatusNotModified {
+	case http.StatusNotModified:
 		whole, length = http.StatusOK, -1
 	}
 	j := x.judge(whole, fields)

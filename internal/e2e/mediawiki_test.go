@@ -99,7 +99,7 @@ func TestMediaWiki(t *testing.T) {
 		}
 	})
 
-	t.Run("an edit purges its page and no other", func(t *testing.T) {
+	t.Run("an edit purges its page and no other", func(*testing.T) {
 		hitWith(article, "First text")
 		edit(editor, "Harbour", "Second text {{Tide}}")
 		hitWith(article, "Second text")

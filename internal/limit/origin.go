@@ -1,3 +1,6 @@
+// Package limit keeps an overloaded origin serving its visitors. It finds a limit on
+// the requests in flight from their latency, and queues the rest so that the modest
+// go first. docs/overload.md describes the method.
 package limit
 
 import (

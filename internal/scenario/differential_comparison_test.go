@@ -205,7 +205,7 @@ func sameHeader(v visit, got visitOutcome, want *rig.Response, ignored ...string
 	if got.fromCache() && slices.Contains(got.Header["Vary"], "Accept-Encoding") {
 		ignored = append(ignored, "Accept-Ranges") // Caddy's encode removes it from what it compresses
 	}
-	comparable := func(header http.Header) http.Header {
+	reduced := func(header http.Header) http.Header {
 		header = header.Clone()
 		if got.fromCache() {
 			header["Vary"] = slices.DeleteFunc(header["Vary"], func(name string) bool { return name == "Accept-Encoding" })
@@ -214,7 +214,7 @@ func sameHeader(v visit, got visitOutcome, want *rig.Response, ignored ...string
 		maps.DeleteFunc(header, func(name string, values []string) bool { return len(values) == 0 || slices.Contains(ignored, name) })
 		return header
 	}
-	return maps.EqualFunc(comparable(got.Header), comparable(want.Header), slices.Equal)
+	return maps.EqualFunc(reduced(got.Header), reduced(want.Header), slices.Equal)
 }
 
 var codingMark = regexp.MustCompile(`[+-](gzip|br|zstd|identity)"`)

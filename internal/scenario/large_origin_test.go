@@ -66,15 +66,15 @@ func (g generated) compare(body io.Reader, offset, n int64) (same int64, err err
 	return same, err
 }
 
-// is requires the next n bytes of a body to be the file's from offset on.
-func (g generated) is(t *testing.T, body io.Reader, offset, n int64) {
+// begins requires the next n bytes of a body to be the file's first.
+func (g generated) begins(t *testing.T, body io.Reader, n int64) {
 	t.Helper()
-	same, err := g.compare(body, offset, n)
+	same, err := g.compare(body, 0, n)
 	require.NoError(t, err)
 	require.Equal(t, n, same)
 }
 
-// ends is is for all the rest of a body.
+// ends requires all the rest of a body to be the file's from offset on.
 func (g generated) ends(t *testing.T, body io.Reader, offset, size int64) {
 	t.Helper()
 	same, err := g.compare(body, offset, -1)

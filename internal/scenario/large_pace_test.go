@@ -109,7 +109,7 @@ func TestSecondNodeDoesNotWaitForALongDownload(t *testing.T) {
 				c.Global = global
 				start(c, rig.ProxySite("name films; ttl 1m; lock_age 1m; lock_timeout 1h")).AwaitRedis(true)
 				responses = append(responses, open(t, c.Client, "/", "Host: example.com"))
-				d.now().is(t, responses[len(responses)-1].Body, 0, 2*mib)
+				d.now().begins(t, responses[len(responses)-1].Body, 2*mib)
 			}
 			gate.Open()
 			for _, response := range responses {

@@ -42,7 +42,7 @@ func TestSevenClientsShareOneTransfer(t *testing.T) {
 		var responses []*http.Response
 		for range 7 { // each joins a download that is under way
 			responses = append(responses, open(t, c.Client, "/"))
-			d.now().is(t, responses[len(responses)-1].Body, 0, 2*mib)
+			d.now().begins(t, responses[len(responses)-1].Body, 2*mib)
 		}
 		gate.Open()
 		for _, response := range responses {
@@ -109,7 +109,7 @@ func TestSeekDoesNotWaitForTheBytesBeforeIt(t *testing.T) {
 			d := &download{kind: withRanges, size: fileSize, lines: lines}
 			d.holdAt(mib)
 			c := rig.Proxy(t, slicedInMemory, d.serve)
-			d.now().is(t, open(t, c.Client, "/").Body, 0, 1000)
+			d.now().begins(t, open(t, c.Client, "/").Body, 1000)
 			getPart(t, c.Client, d, d.size-1000, 1000)
 		})
 	}
@@ -341,7 +341,7 @@ func TestAbandonedDownloadIsNotFetched(t *testing.T) {
 			d := &download{kind: kind, size: 1000 * mib}
 			c := rig.Proxy(t, slicedOnDisk, d.serve)
 			response := open(t, c.Client, "/")
-			d.now().is(t, response.Body, 0, 2*mib)
+			d.now().begins(t, response.Body, 2*mib)
 			response.Body.Close()
 			awaitSlicesIdle(t, c)
 			assert.Less(t, d.sent.Load(), int64(100*mib))

@@ -39,10 +39,11 @@ func (s *Sent) Add(p []byte) {
 func (s Sent) Skip(body io.Reader, offset int64, progress func()) (same bool, err error) {
 	seen, buffer := SentFrom(s.Start), make([]byte, 32<<10)
 	for offset < s.End && err == nil {
-		stop, n := s.End, 0
+		stop := s.End
 		if offset < s.Start {
 			stop = s.Start
 		}
+		var n int
 		n, err = body.Read(buffer[:min(int64(len(buffer)), stop-offset)])
 		if offset >= s.Start {
 			seen.Add(buffer[:n])
