@@ -16,7 +16,7 @@ const editVar = "cache.edit"
 // an edit that the preset knows, they also purge for it.
 func (q *request) watchEdits() caddyhttp.Handler {
 	app, rt, logger := q.h.application, q.h.app.runtime, q.h.logger
-	if app == nil || !edits.Possible(q.sent.Method, q.sent.URL.Path) || caddyhttp.GetVar(q.r.Context(), editVar) != nil {
+	if app == nil || !edits.Possible(q.sent.Method, q.sent.URL) || caddyhttp.GetVar(q.r.Context(), editVar) != nil {
 		return q.next
 	}
 	caddyhttp.SetVar(q.r.Context(), editVar, true)

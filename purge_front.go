@@ -77,7 +77,7 @@ func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 }
 
 func (f *front) onlyReads(r *http.Request) bool {
-	if f.watchesEdits && edits.Possible(r.Method, r.URL.Path) {
+	if f.watchesEdits && edits.Possible(r.Method, r.URL) {
 		return false
 	}
 	if r.Method != http.MethodGet {
@@ -101,7 +101,7 @@ func purgeTakers(blocks []*Handler, r *http.Request) []*Handler {
 // Platform address their purges to the proxy, so one goes to each site that allows it.
 func (f *front) serveStray(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	takers := purgeTakers(f.blocks, r)
-	if len(takers) == 0 {
+	if len(takers) == 0 || f.namedOnAnotherPort(r) {
 		return next.ServeHTTP(w, r)
 	}
 	willing := slices.DeleteFunc(slices.Clone(takers), func(h *Handler) bool { return h.authorize(r) != nil })
@@ -109,6 +109,18 @@ func (f *front) serveStray(w http.ResponseWriter, r *http.Request, next caddyhtt
 		return takers[0].servePurgeInFront(w, r, nil) // it refuses
 	}
 	return willing[0].servePurgeInFront(w, r, willing)
+}
+
+// namedOnAnotherPort is true of a request for an HTTPS site that comes over HTTP. It
+// is meant for that site, and gets Caddy's redirect.
+func (f *front) namedOnAnotherPort(r *http.Request) bool {
+	app, _ := f.app.ctx.App("http") // it is running this request
+	for _, server := range app.(*caddyhttp.App).Servers {
+		if routes.NamesHost(server, r) {
+			return true
+		}
+	}
+	return false
 }
 
 func (h *Handler) servePurgeInFront(w http.ResponseWriter, r *http.Request, strayTo []*Handler) error {

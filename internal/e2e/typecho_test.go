@@ -116,10 +116,10 @@ func (y *typecho) action(v *visitor, page, pattern string) (uri, referer string)
 	return find(y.t, `(/index\.php/action/`+pattern+`[^"']*)`, v.get(page)), "Referer: " + y.URL(page)
 }
 
-func (y *typecho) submit(what string, purges bool, v *visitor, page, action, form string) *rig.Response {
+func (y *typecho) submit(what string, purges bool, v *visitor, page, action, form string) {
 	y.t.Helper()
 	uri, referer := y.action(v, page, action)
-	return y.record(what, purges, v, "POST", uri, form, formType, referer)
+	y.record(what, purges, v, "POST", uri, form, formType, referer)
 }
 
 // commentToken runs the script that hides a page's token from spammers.

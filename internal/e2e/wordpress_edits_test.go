@@ -156,6 +156,8 @@ func everyEditShows(t *testing.T, w *wordpress, editor *member) {
 	changes("/new/", "By the classic editor", func() { editor.classicSave(id, "post_status=publish&save=Update&content=By+the+classic+editor") })
 	changes("/new/", "Brand new", func() { editor.classicSave(id, "post_status=draft&save=Update") })
 	changes("/new/", "Brand new", func() { editor.classicSave(id, "publish=Publish") })
+	changes("/", "In an envelope", func() { editor.rest("POST", post+"?_envelope", `{"content": "In an envelope"}`).Is(200, "") })
+	changes("/", "Overridden", func() { editor.rest("GET", post+"?_method=POST&content=Overridden", "").Is(200, "") })
 	changes("/", "Brand new", func() { editor.rest("POST", post, `{"status": "private"}`).Is(200, "") })
 	changes("/", "Brand new", func() { editor.rest("POST", post, `{"status": "publish"}`).Is(200, "") })
 

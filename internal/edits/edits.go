@@ -46,8 +46,13 @@ func wholeSiteIf(edited bool) purge.Request { return purge.Request{All: edited} 
 
 // Possible is a quick test that rules out most requests. Both applications also
 // change things by links in their admin areas.
-func Possible(method, path string) bool {
-	return !purge.IsSafe(method) || strings.Contains(path, "/wp-admin/") || strings.HasSuffix(path, "/wp-cron.php") || strings.Contains(path, "/action/")
+func Possible(method string, u *url.URL) bool {
+	return mayWrite(method, u) || strings.Contains(u.Path, "/wp-admin/") || strings.HasSuffix(u.Path, "/wp-cron.php") || strings.Contains(u.Path, "/action/")
+}
+
+// mayWrite is also true of a GET that asks WordPress's REST API for another method.
+func mayWrite(method string, u *url.URL) bool {
+	return !purge.IsSafe(method) || strings.Contains(u.RawQuery, "_method=")
 }
 
 // Watch returns next, or a handler that runs it and purges what the request has

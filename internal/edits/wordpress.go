@@ -19,7 +19,7 @@ type wordpress struct {
 
 func (wp *wordpress) judgeFor(q *request) *judge {
 	directory, script := q.script()
-	unsafe, inAdmin := !purge.IsSafe(q.method), strings.Contains(q.url.Path, "/wp-admin/")
+	unsafe, inAdmin := mayWrite(q.method, q.url), strings.Contains(q.url.Path, "/wp-admin/")
 	var j *judge
 	switch {
 	case script == "wp-cron":

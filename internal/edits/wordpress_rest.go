@@ -77,8 +77,25 @@ func (wp *wordpress) judgeREST(q *request) *judge {
 	}
 	call := restCall{route, certain, !whole || method == http.MethodDelete || namesStatus(body) || all.has("status") || all.has("date")}
 	return &judge{needsBody: true, change: func(r *response) purge.Request {
+		var answer restAnswer
+		if q.query().has("_envelope") && json.Unmarshal(r.body, &answer) == nil {
+			return wp.restChange(q, call, answer.Status, answer.allow(), answer.Body)
+		}
 		return wp.restChange(q, call, r.status, r.header.Get("Allow"), r.body)
 	}}
+}
+
+// restAnswer is a response inside another's body: in a batch, or with _envelope.
+type restAnswer struct {
+	Status  int            `json:"status"`
+	Headers jsontext.Value `json:"headers"`
+	Body    jsontext.Value `json:"body"`
+}
+
+func (a *restAnswer) allow() string {
+	var header struct{ Allow string }
+	_ = json.Unmarshal(a.Headers, &header) // PHP writes an empty object as []
+	return header.Allow
 }
 
 // namesStatus reports whether a JSON body sets a post's status, or a date that
@@ -100,11 +117,7 @@ func (wp *wordpress) batchChange(q *request, body string, certain bool, r *respo
 		} `json:"requests"`
 	}
 	var answered struct {
-		Responses []struct {
-			Status  int            `json:"status"`
-			Headers jsontext.Value `json:"headers"`
-			Body    jsontext.Value `json:"body"`
-		} `json:"responses"`
+		Responses []restAnswer `json:"responses"`
 	}
 	if json.Unmarshal([]byte(body), &asked) != nil || json.Unmarshal(r.body, &answered) != nil || len(asked.Requests) != len(answered.Responses) {
 		return purge.Request{}
@@ -113,9 +126,7 @@ func (wp *wordpress) batchChange(q *request, body string, certain bool, r *respo
 	for i, answer := range answered.Responses {
 		route, query, _ := strings.Cut(asked.Requests[i].Path, "?")
 		movesPost := asked.Requests[i].Method == http.MethodDelete || namesStatus(string(asked.Requests[i].Body)) || query != ""
-		var header struct{ Allow string }
-		_ = json.Unmarshal(answer.Headers, &header) // PHP writes an empty object as []
-		change := wp.restChange(q, restCall{strings.ToLower(route), certain, movesPost}, answer.Status, header.Allow, answer.Body)
+		change := wp.restChange(q, restCall{strings.ToLower(route), certain, movesPost}, answer.Status, answer.allow(), answer.Body)
 		edited = edited || change.All
 	}
 	return wholeSiteIf(edited)

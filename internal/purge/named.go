@@ -1,6 +1,7 @@
 package purge
 
 import (
+	"encoding/json"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -30,6 +31,10 @@ func (s Site) InResponse(target *url.URL, header http.Header) []*url.URL {
 	var references []string
 	for _, name := range redirectFields {
 		references = append(references, header[name]...)
+	}
+	var htmx struct{ Path string } // the header's other form
+	if json.Unmarshal([]byte(header.Get("Hx-Location")), &htmx) == nil {
+		references = append(references, htmx.Path)
 	}
 	if match := refreshURL.FindStringSubmatch(header.Get("Refresh")); match != nil {
 		references = append(references, match[1])

@@ -17,29 +17,25 @@ const (
 	maxPatternSteps  = 2000 // once compiled; a{1000} is short, but not cheap
 )
 
-var leadingScheme = regexp.MustCompile(`^\^?http(s\??)?:(\\?/){2}`)
-
-// urlPattern checks a regular expression for URLs. It takes a scheme off the
-// front, since the URLs that the pattern meets have none.
-func urlPattern(text string) (string, error) {
+// checkPattern checks a regular expression for URLs.
+func checkPattern(text string) error {
 	if text == "" {
-		return "", fmt.Errorf("a pattern is empty; write one such as %s", `\.css$`)
+		return fmt.Errorf("a pattern is empty; write one such as %s", `\.css$`)
 	} else if len(text) > MaxPatternLength {
-		return "", fmt.Errorf("a pattern of %d bytes is too long; the limit is %d", len(text), MaxPatternLength)
+		return fmt.Errorf("a pattern of %d bytes is too long; the limit is %d", len(text), MaxPatternLength)
 	}
-	pattern := leadingScheme.ReplaceAllString(text, "^")
-	parsed, err := syntax.Parse(pattern, syntax.Perl)
+	parsed, err := syntax.Parse(text, syntax.Perl)
 	if err != nil {
-		return "", fmt.Errorf("the pattern %q is not RE2: %w", text, err)
+		return fmt.Errorf("the pattern %q is not RE2: %w", text, err)
 	}
 	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > maxPatternSteps {
-		return "", fmt.Errorf("the pattern %q compiles to over %d instructions; use smaller counts in {}", text, maxPatternSteps)
+		return fmt.Errorf("the pattern %q compiles to over %d instructions; use smaller counts in {}", text, maxPatternSteps)
 	}
-	return pattern, nil
+	return nil
 }
 
-// tagBoundary is how clients say that a tag begins or ends: (^|,) or ($|\,) and the like.
-var tagBoundary = regexp.MustCompile(`\((\?:)?([$^]\|(\\?[, ]|\\s)|(\\?[, ]|\\s)\|[$^])\)`)
+// tagBoundary is how clients say that a tag begins or ends: (^|,), ($|\,) or (,.+)?$ and the like.
+var tagBoundary = regexp.MustCompile(`\((\?:)?([$^]\|(\\?[, ]|\\s)|(\\?[, ]|\\s)\|[$^])\)|\(,\.\+\)\?\$`)
 
 // patternTags returns the tags in a regular expression that only lists some.
 // all is set if it matches any.

@@ -50,7 +50,7 @@ var (
 		"X-Purge-Method", "Soft-Purge", "Fastly-Soft-Purge", "Clear-Cache", "X-Url",
 		"Surrogate-Capability", "X-Forwarded-*", "X-Original-*", "*-Token", "*-Secret", "*-Password", "*-Auth",
 	})...)
-	dialectWord = regexp.MustCompile(`(?i)purge|invalidat|regex|pattern|surrogate|xkey|cache|(^|[-_])(ban|tags?|keys|groups?|clear|flush|pool|prefix|ur[il]s?|paths?)($|[-_])`)
+	dialectWord = regexp.MustCompile(`(?i)purge|invalidat|regex|pattern|surrogate|xkey|cache|(^|[-_])(ban|tags?|keys|groups?|clear|flush|pool|prefix|ur[il]s?|paths?)($|[-_])|^x-key$`)
 )
 
 // FromHTTP reads a purge request in any of the protocols that applications speak.
@@ -175,8 +175,8 @@ func CheckHosts(header http.Header, hosts []string) error {
 	if text == "" || header["X-Url"] == nil {
 		return nil
 	}
-	pattern, err := urlPattern(text)
-	if err == nil && !slices.ContainsFunc(hosts, regexp.MustCompile(pattern).MatchString) {
+	err := checkPattern(text)
+	if err == nil && !slices.ContainsFunc(hosts, regexp.MustCompile(text).MatchString) {
 		return fmt.Errorf("X-Host %q matches no host of this site; send the ban to the site that it is for", text)
 	}
 	return err

@@ -124,9 +124,8 @@ func (r *Request) Records(normalizedURIs NormalizedURIs) ([]store.Purge, error) 
 	for _, group := range r.Groups {
 		add(store.MatchGroup, r.Host, group)
 	}
-	for _, text := range r.Regexps {
-		pattern, err := urlPattern(text)
-		if err != nil {
+	for _, pattern := range r.Regexps {
+		if err := checkPattern(pattern); err != nil {
 			return nil, err
 		}
 		add(store.MatchRegexp, r.Host, pattern)

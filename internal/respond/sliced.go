@@ -18,7 +18,10 @@ func (rs *Responder) OpenSliced(rp *Response, head *store.Entry, open func(start
 	rp.applyPreconditions()
 	if !rp.hasBody() {
 		return nil, nil
-	} else if head.Length < 0 && rp.WantsRange(&head.Meta) {
+	}
+	// A client that resumes another version may know of a newer one than this, whose
+	// missing slices could then not be had.
+	if rp.WantsRange(&head.Meta) && (head.Length < 0 || !rules.IfRangeHolds(rp.R.Header, rp.field)) {
 		return nil, slice.ErrOutOfReach
 	}
 	start, end := int64(0), head.Length

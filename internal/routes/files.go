@@ -6,7 +6,6 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/fileserver"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 )
 
 // FromLocalFile reports whether file_server made the response to a fetch from the
@@ -25,12 +24,10 @@ func (p *Plan) FromLocalFile(running *http.Request, status int, header http.Head
 	if !looksLikeFile && !isFileStatus {
 		return false
 	}
-	if _, proxied := repl.Get(proxyPrefix + "upstream.hostport"); !proxied {
-		return scriptHas(p.script.routes, isLocal)
+	if _, proxied := repl.Get(proxyPrefix + "upstream.hostport"); !proxied && scriptHas(p.script.routes, isLocal) {
+		return true
 	}
-	return len(p.ReplacedResponses(running)) > 0 && slices.ContainsFunc(p.replacers.proxies, func(proxy *reverseproxy.Handler) bool {
-		return slices.ContainsFunc(proxy.HandleResponse, func(h caddyhttp.ResponseHandler) bool { return hasHandler(h.Routes, isLocal) })
-	})
+	return len(p.ReplacedResponses(running)) > 0 && hasHandler(p.replacers.routes, isLocal)
 }
 
 // hasHandler searches routes and their subroutes.

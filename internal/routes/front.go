@@ -120,12 +120,8 @@ func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request, last caddyhttp
 // Blocks returns the caches of a request's site. If no site of the server is for
 // the request's host, hasSite is false.
 func (f *Front) Blocks(r *http.Request) (blocks []Block, hasSite bool) {
-	isRequested := func(hosts *caddyhttp.MatchHost) bool {
-		matched, _ := hosts.MatchWithError(r) // it never fails
-		return matched
-	}
 	for _, site := range f.sites {
-		if site.hosts != nil && !slices.ContainsFunc(site.hosts, isRequested) {
+		if site.hosts != nil && !matchesHost(site.hosts, r) {
 			continue
 		}
 		blocks, hasSite = append(blocks, site.blocks...), hasSite || site.serves
@@ -134,6 +130,18 @@ func (f *Front) Blocks(r *http.Request) (blocks []Block, hasSite bool) {
 		}
 	}
 	return blocks, hasSite
+}
+
+// NamesHost reports whether one of a server's sites is for a request's host by name.
+func NamesHost(server *caddyhttp.Server, r *http.Request) bool {
+	return slices.ContainsFunc(server.Routes, func(route caddyhttp.Route) bool { return matchesHost(hostMatchers(&route), r) })
+}
+
+func matchesHost(matchers []*caddyhttp.MatchHost, r *http.Request) bool {
+	return slices.ContainsFunc(matchers, func(hosts *caddyhttp.MatchHost) bool {
+		matched, _ := hosts.MatchWithError(r) // it never fails
+		return matched
+	})
 }
 
 // ReachedOrigin reports whether the response to a request comes from an origin, and

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	maphandler "github.com/caddyserver/caddy/v2/modules/caddyhttp/map"
+
+	"github.com/breakwater-cache/breakwater/internal/names"
 )
 
 // fixedNames are Caddy's placeholders in the namespaces that CheckPlaceholder
@@ -92,32 +94,11 @@ func suggest(name string) (meant string) {
 	}
 	nearest := 3 // names further apart than two edits are not typos
 	for _, known := range fixedNames {
-		if distance := editDistance(strings.ToLower(name), known); distance < nearest {
+		if distance := names.Distance(strings.ToLower(name), known); distance < nearest {
 			meant, nearest = known, distance
 		}
 	}
 	return meant
-}
-
-// editDistance is the Levenshtein distance between two names.
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			substitution := diagonal
-			if a[i] != b[j] {
-				substitution++
-			}
-			diagonal = row[j+1]
-			row[j+1] = min(substitution, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }
 
 // CheckPlaceholders finds a placeholder in text that nothing before the cache

@@ -39,13 +39,15 @@ var replacedFields = slices.Concat(CachingFields, rules.TagFields, []string{rule
 type replacers struct {
 	proxies    []*reverseproxy.Handler
 	intercepts bool
-	fields     []string // those to record, including those that the proxies match on
+	routes     caddyhttp.RouteList // all that make a replacement
+	fields     []string            // those to record, including those that the proxies match on
 
 	overwritten, edited []string // the restricting fields that header and header_down can change
 }
 
 func (w *walker) noteReplacements(handler caddyhttp.MiddlewareHandler) {
 	r := &w.plan.replacers
+	r.routes = append(r.routes, slices.Concat(responseRoutes(handler)...)...)
 	switch h := handler.(type) {
 	case *intercept.Intercept:
 		r.intercepts = true

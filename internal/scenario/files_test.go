@@ -13,9 +13,10 @@ import (
 
 func TestLocalFilesAreCheckedEverySecond(t *testing.T) {
 	for name, site := range map[string]string{
-		"ttl":      "cache { ttl 1h; negative_ttl 1h; use_stale updating error }; file_server",
-		"header":   "header Cache-Control `max-age=31536000, stale-while-revalidate=600`; cache { negative_ttl 1h }; file_server",
-		"replaced": "cache { ttl 1h }; reverse_proxy ORIGIN { handle_response { file_server } }",
+		"ttl":         "cache { ttl 1h; negative_ttl 1h; use_stale updating error }; file_server",
+		"header":      "header Cache-Control `max-age=31536000, stale-while-revalidate=600`; cache { negative_ttl 1h }; file_server",
+		"replaced":    "cache { ttl 1h }; reverse_proxy ORIGIN { handle_response { file_server } }",
+		"intercepted": "cache { ttl 1h }; route { intercept { handle_response { file_server } }; reverse_proxy ORIGIN }",
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := rig.Start(t, "root DIR; "+site, rig.Reply(200, aMinute))

@@ -91,3 +91,12 @@ func TestPurgeThatAnyAddressMaySendMeetsTheAccessRules(t *testing.T) {
 	c.Send("PURGE", "/g", "").Is(401, "")
 	c.Send("PURGE", "/g", "", "X-Office: 1", "X-Forwarded-For: 203.0.113.1").Is(200, "", "purge")
 }
+
+func TestPurgeForASiteOnAnotherPortIsNotStray(t *testing.T) {
+	site := rig.ProxySite("ttl 1h; purge { allow 127.0.0.1; path /purge }")
+	c := rig.Start(t, "http://a.test:PORT { "+site+" }; https://localhost:PORT2 { TLS; "+site+" }")
+	c.Get("/", "Host: a.test").Is(200, "v1")
+	assert.Empty(t, c.Send("PURGE", "/", "", "Host: localhost", "Clear-Cache: true").CacheStatus())
+	assert.Empty(t, c.Get("/purge/x", "Host: localhost").CacheStatus())
+	c.Get("/", "Host: a.test").Is(200, "v1", "hit")
+}

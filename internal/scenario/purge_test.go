@@ -46,6 +46,7 @@ func TestPurgeThroughTheAdminAPI(t *testing.T) {
 		`{"regexps": ["^/g/\\d$", "é$"]}`:                 {"/g/1", "/caf%C3%A9"},
 		`{"regexps": ["^127\\.0\\.0\\.1/g$"]}`:            {"/g"},
 		`{"regexps": ["^https?://127.0.0.1/caf%C3"]}`:     taggedPaths[3:],
+		`{"regexps": ["(?i)^(HTTP|HTTPS)://[^/]+/g$"]}`:   {"/g"},
 		`{"regexps": ["[?&]page="]}`:                      taggedPaths[2:3],
 		`{"regexps": ["^other.test/"]}`:                   nil,
 		`{"hosts": ["other.test"]}`:                       nil,
@@ -99,6 +100,7 @@ func TestPurgeProtocols(t *testing.T) {
 		"BAN /\nApiPlatform-Ban-Regex: ((^|\\,)/g($|\\,))|((^|\\,)node\\:4($|\\,))": taggedPaths[:2],
 		// FOSHttpCache
 		fosBan + "X-Url: .*\nX-Cache-Tags: (^|,)(node\\:2|node\\:4)(,|$)": taggedPaths[:2],
+		fosBan + "X-Url: .*\nX-Cache-Tags: (node\\:2|node\\:4)(,.+)?$":    taggedPaths[:2],
 		fosBan + "X-Url: ^/g/":                            taggedPaths[1:3],
 		fosBan + "X-Url: .*":                              taggedPaths,
 		"PURGEKEYS /\nxkey-purge: /g node:4":              taggedPaths[:2],
@@ -118,7 +120,7 @@ func TestPurgeProtocols(t *testing.T) {
 	for _, request := range []string{
 		"PURGE /*.css", "PURGE /g/.*", "PURGE /(a|b.*\nX-Purge-Method: regex", "PURGE /\nX-Purge-Method: tags",
 		"PURGE /\nX-Purge-Method: magic", "BAN /", "BAN /\nCache-Tags: node:\\d+", "BAN /\nApiPlatform-Ban-Regex: /g(/1|/2)", "PURGE /\nxkey: ,",
-		"BAN /tags", "PURGEKEYS /g", "PURGE /g\nX-Url: /g/1", "PURGE /g\nX-Pool: a", "PURGE /g\nX-Acquia-Purge-Tags: a", "PURGE /g\nX-Ban-Url: a",
+		"BAN /tags", "PURGEKEYS /g", "PURGE /g\nX-Url: /g/1", "PURGE /g\nX-Pool: a", "PURGE /g\nX-Key: a", "PURGE /g\nX-Acquia-Purge-Tags: a", "PURGE /g\nX-Ban-Url: a",
 		"PURGE /g\nX-Invalidate-Pattern: a", "PURGE /g\nX-LiteSpeed-Tag: a", "PURGE /g\nSurrogate-Keys: a", "GET /purge/g\nX-VC-Purge-Method: regex",
 	} {
 		assert.Empty(t, purgedBy(c, func() { assert.Contains(t, send(request).Is(400, "").Body, `"error"`) }), request)

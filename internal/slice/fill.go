@@ -9,17 +9,20 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// maxSpan bounds one range request. Each costs its readers a round trip.
+// maxSpan bounds one range request after a seek. Each costs its readers a round trip.
 const maxSpan = 256 * Size
 
 var errUnshareable = errors.New("the origin's reply cannot be cut into shared slices")
 
 // startRun fetches the slices that a reader wants next. The more it has read, the
-// more are asked for, so that a seek costs little and a download few requests. It
-// returns nil if there is no memory for a run. The caller holds the file's lock.
+// more are asked for, so that a seek costs little. It returns nil if there is no
+// memory for a run. The caller holds the file's lock.
 func (r *Reader) startRun() *Run {
 	start := alignDown(r.wanted.Start)
 	span := min(max(alignUp(r.wanted.Start-r.sent.Start), 2*Size), maxSpan)
+	if r.sent.Start == 0 { // one request lets a download outlast its link, or a new file at the origin
+		span = r.head.Length
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	run := r.slices.newRun(r.head, Source{Span: Span{start, min(start+span, alignUp(r.wanted.End), r.head.Length)}, Cancel: cancel})
 	if run == nil {
@@ -47,7 +50,7 @@ func (run *Run) fill(ctx context.Context, origin Origin) error {
 	}
 	defer reply.Body.Close()
 	part, err := reply.part(&run.head.Meta, run.head.Length, run.source.Start)
-	if err == nil && (!reply.Shareable || part.Start != run.source.Start) {
+	if err == nil && (!reply.Shareable || part.Start != run.source.Start || part.End < min(part.Start+Size, run.source.End)) {
 		err = errUnshareable
 	}
 	if err != nil {
@@ -111,10 +114,9 @@ func (run *Run) put(p *piece, ticket store.Ticket) {
 		return
 	}
 	if s.DiskOnly(run.head.Length) && max(p.end(), run.head.Length) > s.Cache.MaxDiskBody() {
-		run.stopStoring()
-		if run.source.TooLarge != nil {
-			run.source.TooLarge()
-		}
+		run.outgrow()
+	}
+	if run.tooLarge && !run.hasSlowerReaders() {
 		return
 	}
 	// The ticket covers the purges since this slice began, and the head those before.
@@ -130,6 +132,28 @@ func (run *Run) put(p *piece, ticket store.Ticket) {
 	if err != nil && !errors.Is(err, store.ErrSuperseded) {
 		run.stopStoring()
 	}
+}
+
+// outgrow gives up on storing a body that is too large for the disk.
+func (run *Run) outgrow() {
+	if run.tooLarge {
+		return
+	}
+	run.tooLarge = true
+	if !run.resumable {
+		run.slices.Cache.Delete(run.head)
+	}
+	if run.source.TooLarge != nil {
+		run.source.TooLarge()
+	}
+}
+
+// hasSlowerReaders reports whether a client may need a slice from the disk, because
+// another sets the pace and the origin cannot send that part again.
+func (run *Run) hasSlowerReaders() bool {
+	run.file.mu.Lock()
+	defer run.file.mu.Unlock()
+	return !run.resumable && len(run.file.readers)+run.pins > 1
 }
 
 // stopStoring also drops the head of a body that can never become whole.
@@ -154,7 +178,7 @@ func (run *Run) complete() error {
 	case run.source.End != unknownEnd && run.position < run.source.End:
 		return io.ErrUnexpectedEOF
 	}
-	if run.storing && !run.resumable {
+	if run.storing && !run.tooLarge && !run.resumable {
 		run.slices.putWhole(run.head, run.position)
 	}
 	return nil

@@ -50,8 +50,9 @@ type Run struct {
 	resumable bool
 
 	// These belong to the writer.
-	ticket  store.Ticket // for the slice that is being filled, or is next
-	storing bool
+	ticket   store.Ticket // for the slice that is being filled, or is next
+	storing  bool
+	tooLarge bool // the body will not be kept, so slices are stored only for slower readers
 
 	// These are guarded by the file's lock.
 	position int64

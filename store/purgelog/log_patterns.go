@@ -54,13 +54,13 @@ func (l *Log) widen(p *pattern) {
 }
 
 // matches tries each form in which somebody may think of the URL: with or without
-// its host, decoded or escaped.
+// its host and either scheme, decoded or escaped.
 func (p *pattern) matches(key *store.Key) bool {
 	realms := key.Site.Realms()
 	if p.Host != "" && p.Host != key.Host || !slices.Contains(realms[:], p.Realm) {
 		return false
 	}
 	return slices.ContainsFunc(slices.Compact([]string{key.URI, store.EscapeURI(key.URI)}), func(uri string) bool {
-		return p.compiled.MatchString(uri) || p.compiled.MatchString(key.Host+uri)
+		return slices.ContainsFunc([]string{uri, key.Host + uri, "http://" + key.Host + uri, "https://" + key.Host + uri}, p.compiled.MatchString)
 	})
 }
