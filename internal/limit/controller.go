@@ -64,6 +64,8 @@ type episode struct {
 	since   time.Duration // when the queue formed
 	typical time.Duration // the usual time of all shapes when it began
 	work    time.Duration // the usual times of the requests finished since then
+
+	unqueued mean // of the logarithms of the culprit's slow responses that met no crowd
 }
 
 // brought reports whether a shape came with the overload, so that its usual time
@@ -101,7 +103,7 @@ func (c *controller) letsPast(p *Permit) bool {
 	if s.trialsIn != c.episode.number {
 		s.trialsIn, s.trials = c.episode.number, 0
 	}
-	if c.phase != draining || !s.known() || s.streak.length > 1 || s.trials >= maxTrials || c.used >= c.episode.level+minQueue {
+	if c.phase != draining || s.streak.length > 1 || s.trials >= maxTrials || c.used >= c.episode.level+minQueue {
 		return false
 	}
 	s.trials++
@@ -117,7 +119,7 @@ func (c *controller) sent(p *Permit, now time.Duration) {
 		c.probeAt = now + max(c.probeGap, lateAfter(c.typical.usual))
 	}
 	s := p.shape
-	if s.samples+s.pioneers < firstSamples && c.phase != draining && !p.request.Upload {
+	if s.samples+s.pioneers < firstSamples && (c.phase != draining || c.exempt(s)) && !p.request.Upload {
 		s.pioneers++
 		c.newShapeAt = now
 		p.flight.pioneer = s.samples + s.pioneers
@@ -144,6 +146,12 @@ func (c *controller) answered(p *Permit, status int, now time.Duration) {
 		c.prompt(p, latency, now)
 	} else if known && !f.late {
 		c.late(p, now)
+	} else if !known && c.phase == draining {
+		c.passedQueue(p, latency, now)
+	}
+	if known && c.phase != open && c.becameSlower(p, latency, now) {
+		c.reopen(now)
+		return
 	}
 	if f.counted && c.phase != open {
 		c.finished(p, now)

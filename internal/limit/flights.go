@@ -58,6 +58,17 @@ func (fs *flights) park(p *Permit) {
 	f.position, f.counted = 0, false
 }
 
+// mostlyOf reports whether a shape has all but a quarter of the places in use.
+func (fs *flights) mostlyOf(s *shape) bool {
+	others := 0
+	for _, p := range fs.flying {
+		if p.flight.counted && p.shape != s {
+			others++
+		}
+	}
+	return others <= max(fs.used/4, 1)
+}
+
 // remove forgets a request whose time will not be learned from, or just has been.
 func (fs *flights) remove(p *Permit) {
 	fs.park(p)

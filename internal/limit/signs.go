@@ -12,13 +12,17 @@ const (
 	manyAbandoned = 32
 	// A shape's usual time may have a queue in it until it has been known for newFor.
 	newFor = 2 * time.Second
+	// slowerSamples is how many responses show that a shape has become slow.
+	slowerSamples = 3
+	// With smallCrowd more in flight than usual, a request has hardly had to queue.
+	smallCrowd = 4
 	// maxLateShapes bounds the shapes that an episode remembers.
 	maxLateShapes = 64
 )
 
 // prompt notes a response that was on time.
 func (c *controller) prompt(p *Permit, latency, now time.Duration) {
-	s, level, e := p.shape, p.flight.level, &c.episode
+	s, level := p.shape, p.flight.level
 	s.streak.prompt(p.sentAt)
 	c.streak.prompt(p.sentAt)
 	if now-s.firstAt > newFor {
@@ -28,8 +32,13 @@ func (c *controller) prompt(p *Permit, latency, now time.Duration) {
 	if !c.exempt(s) {
 		c.passedAt = max(c.passedAt, p.sentAt)
 	}
-	// One that passed what was taken for a queue shows that there is none, or at
-	// least none for its shape.
+	c.passedQueue(p, latency, now)
+}
+
+// passedQueue notes a response that may have passed what was taken for a queue. That
+// shows that there is none, or at least none for its shape.
+func (c *controller) passedQueue(p *Permit, latency, now time.Duration) {
+	s, level, e := p.shape, p.flight.level, &c.episode
 	if c.phase == open || e.culprit == nil || c.round.number > 0 || 2*level < e.level || float64(level) <= 2*c.limit {
 		return
 	}
@@ -38,6 +47,32 @@ func (c *controller) prompt(p *Permit, latency, now time.Duration) {
 	} else if latency <= lateAfter(max(e.culprit.usual, min(s.usual, minSpan))) && !c.exempt(s) {
 		s.exemptIn, c.newlyExempt = e.number, true
 	}
+}
+
+// becameSlower takes in a response, and reports whether its shape has simply become
+// slow. It has if several requests that met little more than the usual crowd took
+// longer than all those in flight should have, one after another.
+func (c *controller) becameSlower(p *Permit, latency, now time.Duration) bool {
+	s, e := p.shape, &c.episode
+	if s != e.culprit || float64(p.flight.level) > s.level+smallCrowd {
+		return false
+	}
+	// One that was sent under the limit may have queued behind other nodes' requests.
+	needed := slowerSamples
+	if p.sentAt >= e.began {
+		needed *= 4
+	}
+	if latency < time.Duration(max(e.level, minQueue))*lateAfter(s.usual)/2 || !c.mostlyOf(s) {
+		e.unqueued = mean{}
+		return false
+	}
+	e.unqueued.add(logOf(latency))
+	if e.unqueued.count < needed {
+		return false
+	}
+	s.shift(e.unqueued.value - s.log)
+	s.samples, s.quickest, s.learnedAt = firstSamples, s.usual, now // few, so that it soon recovers from a mere pause
+	return true
 }
 
 // late notes a request that has had longer than it should need, and begins a limit

@@ -109,8 +109,8 @@ func Port() int {
 	}
 }
 
-// Listeners counts the sockets that listen on a port of 127.0.0.1. It is 0 where the
-// system does not say.
+// Listeners is the most sockets that listen on a port of any one IPv4 address. It is 0
+// where the system does not say.
 func Listeners(port int) (n int) {
 	table, err := os.Open("/proc/net/tcp")
 	if err != nil {
@@ -118,13 +118,14 @@ func Listeners(port int) (n int) {
 	}
 	defer table.Close()
 	const listening = "0A"
-	rows := bufio.NewScanner(table)
+	rows, sockets := bufio.NewScanner(table), map[string]int{}
 	for rows.Scan(); rows.Scan(); {
 		columns := strings.Fields(rows.Text())
 		if columns[3] != listening { // those come first
 			break
-		} else if columns[1] == fmt.Sprintf("0100007F:%04X", port) {
-			n++
+		} else if address := columns[1]; strings.HasSuffix(address, fmt.Sprintf(":%04X", port)) {
+			sockets[address]++
+			n = max(n, sockets[address])
 		}
 	}
 	return n
