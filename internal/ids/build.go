@@ -50,6 +50,7 @@ type builder struct {
 	first            string
 	hasPath          bool
 	fitsPattern      bool
+	familiar         bool // one of its first ids is in the old filter
 }
 
 func (b *builder) addItem(text, alternative []byte) error {
@@ -93,6 +94,9 @@ func (b *builder) addForms(text []byte) {
 func (b *builder) add(id []byte) {
 	b.built.filter.Add(id)
 	b.built.count++
+	if old := b.Listed.Load(); old != nil && b.items <= maxMessageLines {
+		b.familiar = b.familiar || old.filter.Test(id)
+	}
 	b.hasPath = b.hasPath || id[0] == '/'
 	b.fitsPattern = b.fitsPattern || b.Pattern == nil || b.Pattern.Match(id)
 }
@@ -104,7 +108,7 @@ func (b *builder) verify() error {
 		return errors.New("it is empty, or none of its URLs has an id that the guard covers")
 	case b.items == 1 && isIDName(b.first):
 		return fmt.Errorf("it is empty, apart from the header %q", b.first)
-	case IsURL(b.source.Location) && (b.sentences == b.items || b.shrankToOneNewID()):
+	case IsURL(b.source.Location) && (b.sentences == b.items || b.shrankToNewIDs()):
 		return fmt.Errorf("it answered %.80q, which reads like a message and not like a list of ids", b.first)
 	case b.ByPath && !b.hasPath:
 		return fmt.Errorf("it lists no paths (it starts with %.80q), so say where a request has its id, such as `id {path.1}`", b.first)
@@ -114,11 +118,14 @@ func (b *builder) verify() error {
 	return nil
 }
 
-// shrankToOneNewID catches a message that is too short to look like a sentence.
-func (b *builder) shrankToOneNewID() bool {
+// shrankToNewIDs catches a message that does not look like sentences: a few lines
+// that have nothing in common with the longer list that was there before.
+func (b *builder) shrankToNewIDs() bool {
 	old := b.Listed.Load()
-	return len(b.Sources) == 1 && b.items == 1 && !isLocation([]byte(b.first)) &&
-		old != nil && old.items > 1 && !old.filter.TestString(b.first)
+	if old == nil || len(b.Sources) > 1 || b.familiar || b.items > maxMessageLines {
+		return false
+	}
+	return old.items > maxMessageLines || old.items > 1 && b.items == 1 && !isLocation([]byte(b.first))
 }
 
 // Forms returns the ids that an item of a list may stand for. A URL stands for

@@ -23,6 +23,7 @@ func TestTablesAndJSONAreRead(t *testing.T) {
 		"second column":         "\"Title\";\"ID\"\rHello;7\rWorld;" + long,
 		"title, tabs":           "All posts\n\nslug\ttitle\n7\tHello\n" + long + "\t5\" disk\n",
 		"psql":                  " id | title\n----+------\n 7 | Hello\n " + long + " | World\n",
+		"single quotes":         "'7'\n'" + long + "'",
 		"JSON":                  `[7,"` + long + `"]`,
 		"JSON numbers, on rows": "[\n  7,\n  null,\n  " + long + "\n]\n",
 		"JSON objects":          `[{"id": 7, "title": "Hello"}, {"id": ` + long + `}]`,
@@ -127,5 +128,19 @@ func TestSourceMustHaveAnIDThatFitsThePattern(t *testing.T) {
 	l.Pattern = regexp.MustCompile(`^\d+$`)
 	require.ErrorContains(t, l.Load(t.Context()), "none of its ids fits `pattern`; it starts with \"hello\"")
 	l.Sources = l.Sources[1:]
+	assert.NoError(t, l.Load(t.Context()))
+}
+
+func TestShortMessageReplacesNoLongList(t *testing.T) {
+	var answer atomic.Value
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, answer.Load()) }))
+	defer server.Close()
+	l := newLoader(100, 1e-6, Source{Location: server.URL})
+	answer.Store("a\nb\nc\nd\ne\nf\ng\nh\ni\nj\nk")
+	require.NoError(t, l.Load(t.Context()))
+	answer.Store("Maintenance\nBack soon")
+	require.ErrorContains(t, l.Load(t.Context()), "reads like a message")
+	assert.True(t, l.Has("k"))
+	answer.Store("z\na")
 	assert.NoError(t, l.Load(t.Context()))
 }

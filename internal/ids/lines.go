@@ -69,8 +69,11 @@ func (w *sourceWalk) emit(text, alternative []byte) error {
 }
 
 // respell undoes what an export may have done to an id, or returns nil. Data
-// frames write 7 as 7.0, and macOS splits an accent from its letter.
+// frames write 7 as 7.0, SQL quotes it, and macOS splits an accent from its letter.
 func respell(text []byte) []byte {
+	if end := len(text) - 1; end > 1 && text[0] == '\'' && text[end] == '\'' {
+		return text[1:end]
+	}
 	if whole, found := bytes.CutSuffix(text, []byte(".0")); found && len(bytes.Trim(whole, "0123456789")) == 0 {
 		return whole
 	}

@@ -62,7 +62,7 @@ func (c *controller) becameSlower(p *Permit, latency, now time.Duration) bool {
 	if p.sentAt >= e.began {
 		needed *= 4
 	}
-	if latency < time.Duration(max(e.level, minQueue))*lateAfter(s.usual)/2 || !c.mostlyOf(s) {
+	if latency < time.Duration(max(e.level, minQueue))*(s.usual+jitter/3) || !c.mostlyOf(s) {
 		e.unqueued = mean{}
 		return false
 	}
