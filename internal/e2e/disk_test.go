@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -30,7 +28,6 @@ var (
 func respawn(t *testing.T, c *rig.Caddy, site string) {
 	c.Process.Kill()
 	require.NotContains(t, c.Log(), "starts empty")
-	require.NoError(t, os.Remove(filepath.Join(c.Dir, "log")))
 	c.Spawn(site)
 }
 

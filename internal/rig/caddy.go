@@ -129,6 +129,7 @@ func (c *Caddy) Spawn(site string) *Caddy {
 	c.t.Helper()
 	cmd := Command("run", "--config", servers.Write(c.t, c.Dir, "Caddyfile", c.Caddyfile(site)))
 	cmd.Env = append(cmd.Env, c.Env...)
+	_ = os.Remove(filepath.Join(c.Dir, "log")) // an earlier process may have left one
 	process := servers.Start(c.t, cmd)
 	c.Process = process.Await(c.t, "tcp", servers.Loopback(c.Port))
 	c.AwaitLog("serving initial configuration")

@@ -100,7 +100,7 @@ func TestSecondNodeDoesNotWaitForALongDownload(t *testing.T) {
 	for _, kind := range originKinds {
 		t.Run(string(kind), func(t *testing.T) {
 			d, origin := &download{kind: kind, size: fileSize}, rig.NewOrigin(t)
-			gate := d.holdAt(3 * mib)
+			gate := d.holdAt(5 * mib / 2)
 			origin.Script(d.serve)
 			global := "cache { store redis " + servers.StartRedis(t).URL() + " { timeout 5s } }"
 			var responses []*http.Response
@@ -111,12 +111,13 @@ func TestSecondNodeDoesNotWaitForALongDownload(t *testing.T) {
 				responses = append(responses, open(t, c.Client, "/", "Host: example.com"))
 				d.now().begins(t, responses[len(responses)-1].Body, 2*mib)
 			}
+			// From here on, a node whose client is the faster may take over the fetching.
+			if kind == withRanges {
+				assert.Equal(t, 1, origin.Count())
+			}
 			gate.Open()
 			for _, response := range responses {
 				d.now().ends(t, response.Body, 2*mib, d.size)
-			}
-			if kind == withRanges {
-				assert.Equal(t, 1, origin.Count())
 			}
 		})
 	}
