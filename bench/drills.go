@@ -44,9 +44,9 @@ var drills = []drill{
 		}
 		return fmt.Sprintf("%v, %s", float64(d.origin.fetches()-before)/5, period(percentile(p99s, 50)))
 	}},
-	{"Hot key expired, 200 clients: how many wait", setup{ttl: 1}, after(500*time.Millisecond, ok), func(d *stage) string {
+	{"Hot key expired, 200 clients: how many wait", setup{ttl: 10}, after(500*time.Millisecond, ok), func(d *stage) string {
 		d.get(d.url)
-		time.Sleep(2200 * time.Millisecond)
+		time.Sleep(12 * time.Second)
 		return strconv.Itoa(d.together(200, d.url).slowerThan(400 * time.Millisecond))
 	}},
 	{"Body takes 2 s, 50 clients: first byte p99", setup{}, trickle, func(d *stage) string {

@@ -3,6 +3,7 @@ package respond
 import (
 	"context"
 	"io"
+	"net/http"
 	"syscall"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
@@ -75,6 +76,10 @@ func (rp *Response) sendStored() (n int64, err error) {
 	}
 	if rp.R.TLS != nil {
 		return file.WriteTo(struct{ io.Writer }{rp.W})
+	}
+	// Until the header is out, net/http would read the file's start to guess its type.
+	if _, typed := rp.W.Header()["Content-Type"]; typed {
+		_ = http.NewResponseController(rp.W).Flush() // if the client has gone, the next write says so
 	}
 	return file.WriteTo(rp.W)
 }
