@@ -17,6 +17,8 @@ const (
 	maxTrials = 3
 	// A limit that nobody waits for is kept for as long as it was needed, within these.
 	minMemory, maxMemory = 2 * time.Second, 5 * time.Minute
+	// A calm origin that answers more often than learnEvery is learned from only that often.
+	learnEvery = time.Millisecond
 	// While nothing is answered, a request goes past the limit at doubling intervals.
 	minProbeGap, maxProbeGap = 250 * time.Millisecond, 10 * time.Second
 )
@@ -141,9 +143,12 @@ func (c *controller) answered(p *Permit, status int, now time.Duration) {
 	if !c.exempt(s) {
 		c.overtakenAt = max(c.overtakenAt, p.sentAt)
 	}
-	log, known := logOf(latency), s.known()
+	known := s.known()
 	if known && latency <= s.deadline(now) {
 		c.prompt(p, latency, now)
+		if c.phase == open && f.pioneer == 0 && now-s.learnedAt < learnEvery {
+			return
+		}
 	} else if known && !f.late {
 		c.late(p, now)
 	} else if !known && c.phase == draining {
@@ -153,6 +158,7 @@ func (c *controller) answered(p *Permit, status int, now time.Duration) {
 		c.reopen(now)
 		return
 	}
+	log := logOf(latency)
 	if f.counted && c.phase != open {
 		c.finished(p, now)
 		if known {

@@ -2,6 +2,7 @@ package limit
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/breakwater-cache/breakwater/internal/traffic"
 )
@@ -23,6 +24,8 @@ type history struct {
 	novel    *shape                                  // stands for all shapes that are seen for the first time
 	regulars traffic.Recent[traffic.Client, struct{}]
 	existing traffic.Recent[uint64, struct{}]
+
+	recordedAt time.Duration
 }
 
 func newHistory() (h history) {

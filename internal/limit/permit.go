@@ -34,7 +34,10 @@ func (p *Permit) Answered(status int) {
 		if o.control != nil {
 			o.control.answered(p, status, now)
 		}
-		o.history.record(p, status, o.crowd != nil)
+		if o.crowd != nil || now-o.history.recordedAt >= learnEvery {
+			o.history.recordedAt = now
+			o.history.record(p, status, o.crowd != nil)
+		}
 	})
 }
 
