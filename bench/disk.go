@@ -61,7 +61,8 @@ func missOnDisk() []string {
 // restartOnDisk stores small pages, kills the server, and times the next one's first hit.
 func restartOnDisk(entries int) func(*stage) string {
 	return func(d *stage) string {
-		d.megabytes, d.options = 16, onDisk()
+		d.port, d.options = servers.Port(), onDisk()
+		d.Kill() // the stage began with a cache that has no disk
 		d.restart()
 		idle := d.liveHeap()
 		(&load{path: "/post/", keys: entries}).fill(d.server)
@@ -69,7 +70,7 @@ func restartOnDisk(entries int) func(*stage) string {
 		d.Kill()
 		start, before := time.Now(), d.origin.fetches()
 		d.restart()
-		if d.get(d.url+"1").status != 200 || d.origin.fetches() != before {
+		if d.get(d.url+"10").status != 200 || d.origin.fetches() != before {
 			running.Fatalf("the first request was not a hit")
 		}
 		took := time.Since(start)

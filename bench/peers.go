@@ -27,6 +27,7 @@ type setup struct {
 	redisURL   string
 	sites      int    // Caddy has so many sites, instead of one for every host
 	originCap  int    // nginx and Varnish keep to this many fetches, and nginx limits each address
+	port       int    // Caddy's, if it has to be the same after a restart
 	binary     string // the Caddy to run, if not the usual one
 }
 
@@ -92,7 +93,7 @@ func (s *setup) launchWith(env []string, port int, program string, args ...strin
 }
 
 func startCaddy(s *setup, directives string) *server {
-	dir, port, admin := servers.Dir(running), servers.Port(), servers.Loopback(servers.Port())
+	dir, port, admin := servers.Dir(running), cmp.Or(s.port, servers.Port()), servers.Loopback(servers.Port())
 	address := fmt.Sprint(":", port)
 	if s.tls {
 		cert, key := servers.Certificate(running, dir)
