@@ -107,12 +107,18 @@ func Proxy(t testing.TB, options string, steps ...Step) *Caddy {
 // ProxySite is the site that Proxy runs.
 func ProxySite(options string) string { return "cache { " + options + " }; reverse_proxy ORIGIN" }
 
-// Run loads a config in this process until the test ends.
+// Run loads a config until the test ends: in this process, unless a binary is being tested.
 func (c *Caddy) Run(site string) *Caddy {
 	c.t.Helper()
 	if binary != "" {
 		return c.Spawn(site)
 	}
+	return c.RunHere(site)
+}
+
+// RunHere is Run for a test that needs Caddy in its own process.
+func (c *Caddy) RunHere(site string) *Caddy {
+	c.t.Helper()
 	c.t.Cleanup(c.Stop)
 	require.NoError(c.t, c.Reload(site))
 	return c

@@ -137,7 +137,7 @@ func TestScopeIsStable(t *testing.T) {
 		handle @x { cache; respond x }; handle @y { cache; respond y } }; `
 	c := rig.New(t, rig.NewOrigin(t))
 	scopes := func(config string) map[string]bool {
-		defer c.Run(config).Stop()
+		defer c.RunHere(config).Stop()
 		names := map[string]bool{}
 		for _, cache := range c.Stats().Caches {
 			if strings.Contains(cache.Name, "a.test") {
@@ -162,7 +162,7 @@ func TestSiteDoesNotInheritTheScopeOfItsEqual(t *testing.T) {
 	site := func(ip string) string {
 		return "http://x.test:PORT { bind " + ip + "; " + cacheAll + "respond " + ip + " }; "
 	}
-	c := rig.New(t, rig.NewOrigin(t)).Run(site("127.0.0.2"))
+	c := rig.New(t, rig.NewOrigin(t)).RunHere(site("127.0.0.2"))
 	second := rig.NewClient(t, fmt.Sprint("http://127.0.0.2:", c.Port))
 	second.Transport.DisableKeepAlives = true
 	second.Get("/", "Host: x.test").Is(200, "127.0.0.2", "stored")
