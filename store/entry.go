@@ -102,9 +102,9 @@ func NewEntryWithBody(meta Meta, held coding.Coding, body Body) *Entry {
 	return e
 }
 
-func (m *Meta) texts() [9]*string {
+func (m *Meta) texts() [10]*string {
 	return [...]*string{
-		&m.Key.ID, (*string)(&m.Header), &m.Vary, &m.Key.Host, &m.Key.URI,
+		&m.Key.ID, (*string)(&m.Header), &m.Vary, &m.Key.Host, &m.Key.URI, &m.Key.User,
 		&m.VariantLabel, &m.Tags, (*string)(&m.SurrogateHeader), &m.Replay,
 	}
 }

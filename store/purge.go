@@ -21,6 +21,9 @@ const (
 	MatchGroup Match = "group"
 	// MatchRegexp tries an RE2 pattern on the URI, with and without the host in front.
 	MatchRegexp Match = "regexp"
+	// MatchUser selects the entries of one Key.User, or of every user if the value
+	// is empty. It takes no host or realm, and is never soft.
+	MatchUser Match = "credentials"
 )
 
 // isBasic reports whether every release knows this way to match.
@@ -65,7 +68,7 @@ func (p *Purge) UnmarshalJSON(data []byte) error {
 	if encoded.Only != nil {
 		p.Match, p.Value = encoded.Only.Match, encoded.Only.Value
 	}
-	if !p.Match.isBasic() && p.Match != MatchGroup && p.Match != MatchRegexp {
+	if !p.Match.isBasic() && p.Match != MatchGroup && p.Match != MatchRegexp && p.Match != MatchUser {
 		p.Match, p.Value = MatchAll, ""
 	}
 	return err
@@ -75,6 +78,10 @@ func (p *Purge) UnmarshalJSON(data []byte) error {
 func PurgeOfURL(host, uri string) []Purge {
 	return []Purge{{Match: MatchURI, Host: host, Value: uri}}
 }
+
+// PurgeOfUser returns the purges that remove all entries of one Key.User, or those
+// of every user if it is empty. They remove no shared entry.
+func PurgeOfUser(user string) []Purge { return []Purge{{Match: MatchUser, Value: user}} }
 
 // Realm confines a purge. The empty realm is everything.
 type Realm string

@@ -85,6 +85,9 @@ type Key struct {
 	Host string // lower case, without a port
 	URI  string // path and query, percent-decoded
 	Site *Site
+	// User is empty for a shared entry, and otherwise a keyed digest of one user's
+	// credentials, in 32 hex digits. ID must depend on it.
+	User string
 
 	Credentialed bool
 }

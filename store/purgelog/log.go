@@ -227,6 +227,10 @@ func (l *Log) eachSubject(g *generation, key *store.Key, tags string, visit func
 	if alias := store.URIAlias(key.URI); alias != key.URI {
 		visit(subjectOf(store.MatchURI, maphash.String(l.seed, alias)))
 	}
+	if key.User != "" {
+		visit(subjectOf(store.MatchUser, hash.Sum64()))
+		visit(subjectOf(store.MatchUser, maphash.String(l.seed, key.User)))
+	}
 	hashed := 0
 	for _, length := range g.prefixLengths {
 		if length > len(key.URI) {

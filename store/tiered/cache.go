@@ -6,6 +6,7 @@ package tiered
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -39,6 +40,7 @@ type Cache struct {
 	disk   Disk // nil unless one of the lower tiers is a Disk
 	fleet  store.Fleet
 	loads  singleflight.Group
+	secret atomic.Pointer[[32]byte]
 }
 
 // New returns a cache, and joins its fleet in the background.
@@ -47,6 +49,7 @@ func New(options Options) *Cache {
 	if c.log == nil {
 		c.log = purgelog.New(0)
 	}
+	c.secret.Store(store.NewSecret())
 	c.memory = memory.New(options.MaxSize, c.log)
 	for _, tier := range options.Tiers {
 		c.lower = append(c.lower, newLowerTier(c, tier, options.MaxSize))
@@ -64,6 +67,10 @@ func New(options Options) *Cache {
 
 // Memory returns the first tier.
 func (c *Cache) Memory() *memory.Store { return c.memory }
+
+// Secret is the key of the digests in Key.User. The pointer changes only when the
+// key does. It is nil while the node has yet to learn its fleet's.
+func (c *Cache) Secret() *[32]byte { return c.secret.Load() }
 
 // Account counts the memory that comes out of the first tier's size.
 func (c *Cache) Account() *store.Account { return c.memory.Account() }
