@@ -72,6 +72,8 @@ type Entry struct {
 	usage     atomic.Uint64 // a packed usage
 	staleRead atomic.Int64  // how long after expiry it was last read
 	failure   atomic.Pointer[Failure]
+
+	EarlierHits atomic.Uint64 // the hits on the copies that it has replaced
 }
 
 // Failure is the last failed attempt to refresh an entry.
@@ -160,6 +162,7 @@ func (e *Entry) Loaded(body []byte) *Entry {
 	loaded.purgeChecked.Store(e.purgeChecked.Load())
 	loaded.softPurgedLifetime.Store(e.softPurgedLifetime.Load())
 	loaded.Hits.Store(e.Hits.Load())
+	loaded.EarlierHits.Store(e.EarlierHits.Load())
 	loaded.staleRead.Store(e.staleRead.Load())
 	loaded.failure.Store(e.failure.Load())
 	return loaded

@@ -20,9 +20,13 @@ type Fleet interface {
 	// Available reports whether the fleet is answering. It does not block.
 	Available() bool
 
-	// Head is the last record that this node has seen of the fleet's purge
-	// log. It does not block.
-	Head() (epoch, seq uint64)
+	// Head is the last records that this node has seen of the fleet's purge
+	// logs, without a Local. It does not block.
+	Head() Position
+
+	// Secret is the fleet's key for the digests in Key.User, or nil until the node
+	// has learnt it. The pointer changes only when the key does.
+	Secret() *[32]byte
 
 	// Lock waits until it has the lease on a claim's key, or until another
 	// node has stored an entry that satisfies the claim. It returns neither if
@@ -61,6 +65,9 @@ type Node interface {
 	// Cursor is the last one given to Hear, or "". It lasts as long as the
 	// node's entries do.
 	Cursor() string
+	// HearOfUsers and UsersCursor are the same for the fleet's log of users' purges.
+	HearOfUsers(purges []Purge, cursor string) error
+	UsersCursor() string
 	// Doubt tells the node that it may have missed a purge. It must revalidate
 	// what any of its tiers holds, and use that meanwhile only if the origin fails.
 	Doubt()
@@ -70,4 +77,6 @@ type Node interface {
 	Holds(host, uri string) bool
 	// Account counts the bodies that are on their way to and from the fleet.
 	Account() *Account
+	// MaxSize is the size of the node's memory tier.
+	MaxSize() int64
 }

@@ -15,6 +15,7 @@ import (
 const (
 	formatMagic   = "BW"
 	formatVersion = 1
+	userVersion   = 2 // for an entry of one user, which earlier releases must not read
 	maxBodyLength = 1 << 30
 )
 
@@ -47,9 +48,9 @@ func storedTexts(m *Meta, reason *string, header *Header) []*string {
 	return []*string{reason, &m.Vary, &m.VariantLabel, &m.Tags, &m.Replay, (*string)(header)}
 }
 
-// Encode returns an entry in the stored format. It leaves out the key, the times
-// and the local position, which each tier keeps in its own way. It fails only if
-// the body is not in memory and cannot be read.
+// Encode returns an entry in the stored format. It leaves out the times, the local
+// position and all of the key but its User, which each tier keeps in its own way. It
+// fails only if the body is not in memory and cannot be read.
 func Encode(ctx context.Context, e *Entry) ([]byte, error) {
 	held, source := e.Compact()
 	body, err := ReadAll(ctx, source)
@@ -73,7 +74,11 @@ func marshal(m *Meta, held coding.Coding, flags byte, body []byte) []byte {
 		bitIf(m.Freshness.MustRevalidate, flagMustRevalidate) | bitIf(m.Freshness.SharedMaxAge, flagSharedMaxAge) |
 		bitIf(m.Sliced, flagSliced) | bitIf(m.Slice, flagSlice)
 	b := append(make([]byte, 0, 256+len(m.Header)+len(m.SurrogateHeader)+len(m.Tags)+len(body)), formatMagic...)
-	b = append(b, formatVersion, byte(m.Kind), flags, byte(m.Coding), byte(held), byte(m.Freshness.Source))
+	version := byte(formatVersion)
+	if m.Key.User != "" {
+		version = userVersion
+	}
+	b = append(b, version, byte(m.Kind), flags, byte(m.Coding), byte(held), byte(m.Freshness.Source))
 	b = binary.BigEndian.AppendUint16(b, uint16(m.Status))
 	for _, n := range []uint64{m.ID, m.Position.Epoch, m.Position.Seq} {
 		b = binary.BigEndian.AppendUint64(b, n)
@@ -85,6 +90,10 @@ func marshal(m *Meta, held coding.Coding, flags byte, body []byte) []byte {
 	reason, header := m.Reason.String(), m.Header+m.SurrogateHeader
 	for _, text := range storedTexts(m, &reason, &header) {
 		b = append(binary.AppendVarint(b, int64(len(*text))), *text...)
+	}
+	if version == userVersion {
+		b = binary.AppendVarint(binary.AppendVarint(b, int64(m.Position.UsersEpoch)), int64(m.Position.UsersSeq))
+		b = append(binary.AppendVarint(b, int64(len(m.Key.User))), m.Key.User...)
 	}
 	b = append(b, body...)
 	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli))
@@ -135,7 +144,7 @@ func DecodeMeta(value []byte, m *Meta) (coding.Coding, error) {
 
 func unmarshal(value []byte, m *Meta) (held coding.Coding, flags byte, body []byte, err error) {
 	end := len(value) - crc32.Size
-	if end < fixedLength || string(value[:2]) != formatMagic || value[2] != formatVersion ||
+	if end < fixedLength || string(value[:2]) != formatMagic || value[2] != formatVersion && value[2] != userVersion ||
 		crc32.Checksum(value[:end], castagnoli) != binary.BigEndian.Uint32(value[end:]) {
 		return 0, 0, nil, errCorrupt
 	}
@@ -159,17 +168,25 @@ func unmarshal(value []byte, m *Meta) (held coding.Coding, flags byte, body []by
 	for _, n := range numbers(m) {
 		*n = next()
 	}
+	nextText := func() (text string) {
+		length := next()
+		ok = ok && length >= 0 && length <= int64(len(rest))
+		if ok {
+			text, rest = string(rest[:length]), rest[length:]
+		}
+		return text
+	}
 	var reason string
 	for _, text := range storedTexts(m, &reason, &m.Header) {
-		length := next()
-		if !ok || length < 0 || length > int64(len(rest)) {
-			return 0, 0, nil, errCorrupt
-		}
-		*text, rest = string(rest[:length]), rest[length:]
+		*text = nextText()
+	}
+	m.Key.User = ""
+	if value[2] == userVersion {
+		m.Position.UsersEpoch, m.Position.UsersSeq, m.Key.User = uint64(next()), uint64(next()), nextText()
 	}
 	m.Reason = outcome.ReasonNamed(reason)
 	m.Header, m.SurrogateHeader = m.Header.SplitSurrogate()
-	if !plausible(m, held) {
+	if !ok || !plausible(m, held) {
 		return 0, 0, nil, errCorrupt
 	}
 	return held, flags, rest, nil

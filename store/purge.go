@@ -54,7 +54,8 @@ type purgeFields Purge
 // MarshalJSON implements json.Marshaler.
 func (p Purge) MarshalJSON() ([]byte, error) {
 	encoded := encodedPurge{purgeFields: purgeFields(p)}
-	if !p.Match.isBasic() {
+	// A reader that does not know users has none of their entries to purge.
+	if !p.Match.isBasic() && p.Match != MatchUser {
 		encoded.Match, encoded.Value, encoded.Only = MatchAll, "", &purgeFields{Match: p.Match, Value: p.Value}
 	}
 	return json.Marshal(encoded)

@@ -111,6 +111,9 @@ type Variant [16]byte
 type Position struct {
 	Local      uint64 // in this node's log
 	Epoch, Seq uint64 // in the fleet's log
+	// UsersEpoch and UsersSeq are in the fleet's log of users' purges. They count
+	// only for a key that has a User.
+	UsersEpoch, UsersSeq uint64
 }
 
 // Claim asks for the right to fetch.

@@ -54,6 +54,7 @@ type Store struct {
 	logger          *zap.Logger
 	system          system
 	log             *purgelog.Log
+	secret          *[32]byte
 
 	maxSize  atomic.Int64
 	capacity atomic.Int64 // what the entries may take, with the index and the file system allowed for
@@ -139,7 +140,13 @@ func (s *Store) load() {
 		head := uint64(time.Now().UnixNano())
 		saved = &contents{table: newTable(0), state: state{Checked: head, Floor: head, Head: head}}
 	}
-	s.table = saved.table
+	s.table, s.secret = saved.table, &saved.state.Secret
+	if *s.secret == [32]byte{} {
+		s.secret = store.NewSecret()
+	}
+	if saved.state.UsersUnswept {
+		s.table.dropUsers()
+	}
 	s.table.checked, s.table.names = saved.state.Checked, saved.state.Names
 	s.journal.restore(s, saved.state, saved.records, markErr == nil)
 }
@@ -149,6 +156,9 @@ func (s *Store) Directory() string { return s.directory }
 
 // Log returns the node's purge log, which the tier keeps across restarts.
 func (s *Store) Log() *purgelog.Log { return s.log }
+
+// Secret is a key for the digests in store.Key.User that lasts as long as the entries.
+func (s *Store) Secret() *[32]byte { return s.secret }
 
 // Resize changes the tier's size, and keeps the entries that fit.
 func (s *Store) Resize(maxSize int64) {
@@ -185,6 +195,7 @@ func (s *Store) Close() {
 	go func() {
 		defer close(closed)
 		s.running.Wait()
+		s.sweepUsers()
 		s.upkeep()
 		s.closeIndex()
 		if s.lock != nil {

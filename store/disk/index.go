@@ -38,11 +38,13 @@ type index struct {
 
 // state is the index's one record about itself.
 type state struct {
-	Checked     uint64         // see table
-	Floor, Head uint64         // the index has the purges numbered after Floor, up to Head
-	Notes       purgelog.Notes // as of Head
-	Rows        int
-	Names       map[string]string
+	Checked      uint64         // see table
+	Floor, Head  uint64         // the index has the purges numbered after Floor, up to Head
+	Notes        purgelog.Notes // as of Head
+	UsersUnswept bool           // see userPurges
+	Secret       [32]byte
+	Rows         int
+	Names        map[string]string
 }
 
 // contents is all that an index holds.
@@ -57,6 +59,8 @@ type change struct {
 	state   state
 	rows    []row // one without blocks is deleted
 	records []purgelog.Record
+
+	usersChecked uint64 // the table's, as of rows
 }
 
 // guarded turns bbolt's panics and faults on a damaged file into an error.
@@ -137,14 +141,15 @@ func (c *contents) read(tx *bbolt.Tx, fileSize int64) error {
 		return err
 	}
 	// The purges of a damaged record could have matched any entry.
-	for seq := c.state.Floor + 1; seq <= c.state.Head; seq++ {
+	for seq := c.state.Head; seq > c.state.Floor; {
 		var record purgelog.Record
 		key := order.AppendUint64(nil, seq)
 		if err := decodeValue(key, purges.Get(key), &record); err != nil {
 			return err
 		}
-		c.records = append(c.records, record)
+		c.records, seq = append(c.records, record), seq-min(record.Skipped+1, seq)
 	}
+	slices.Reverse(c.records)
 	c.table = newTable(c.state.Rows)
 	t, previous := c.table, uint64(0)
 	err := entries.ForEach(func(key, value []byte) error {

@@ -37,6 +37,7 @@ type journal struct {
 	committed   chan struct{} // closed when the next commit has been tried
 	durable     uint64        // the last record that is in the index
 	unswept     unswept
+	users       userPurges
 
 	marking sync.Mutex
 	intact  bool // the file may be there
@@ -45,10 +46,11 @@ type journal struct {
 
 func (j *journal) restore(s *Store, saved state, records []purgelog.Record, intact bool) {
 	// A crash may have come between numbering a purge and saving it. An entry can have
-	// that number, so an empty record keeps it from being given to another purge.
-	j.pending = []purgelog.Record{{Seq: saved.Head + 1}}
+	// that number or a skipped one, so an empty record keeps them from other purges.
+	head := saved.Head + purgelog.MaxSkipped + 1
+	j.pending = []purgelog.Record{{Seq: head, Skipped: purgelog.MaxSkipped}}
 	j.store, j.restored, j.intact = s, append(records, j.pending...), intact
-	j.floor, j.head, j.durable = saved.Floor, saved.Head+1, saved.Head
+	j.floor, j.head, j.durable = saved.Floor, head, saved.Head
 	j.notes, j.committed = saved.Notes, make(chan struct{})
 	for _, record := range records {
 		j.unswept.add(record.Purges)
@@ -90,7 +92,9 @@ func (j *journal) add(record purgelog.Record) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.head = record.Seq
-	j.unswept.add(j.notes.Take(record))
+	purges := j.notes.Take(record)
+	j.unswept.add(purges)
+	j.users.add(record.Seq, purges)
 	j.pending, j.pendingSize = append(j.pending, record), j.pendingSize+len(record.Purges)
 	if j.late && j.pendingSize > maxPending {
 		j.pending, j.pendingSize, j.overflowed = nil, 0, true
@@ -185,6 +189,8 @@ func (j *journal) describe(c *change) {
 	j.floor = max(j.floor, c.state.Checked)
 	c.state.Floor, c.state.Head, c.records = j.floor, max(j.head, j.floor), slices.Clone(j.pending)
 	c.state.Notes = j.notes
+	c.state.UsersUnswept = j.users.last > c.usersChecked
+	j.users.prepared = j.users.prepared && c.state.UsersUnswept
 }
 
 // settle wakes those who wait for a commit. c is nil if that failed.

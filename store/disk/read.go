@@ -21,7 +21,16 @@ const inlineSize = 32 << 10
 
 var buffers = sync.Pool{New: func() any { return new([inlineSize]byte) }}
 
-func hashKey(key *store.Key) uint64      { return xxhash.Sum64String(key.ID) }
+// hashKey has the user in it, so that a sweep finds a user's rows without their files.
+func hashKey(key *store.Key) uint64 {
+	hash := xxhash.Sum64String(key.ID)
+	if key.User != "" {
+		return uint64(hashUser(key.User))<<32 | hash>>32
+	}
+	return hash
+}
+
+func hashUser(user string) uint32        { return uint32(xxhash.Sum64String(user)) }
 func hashURL(host, uri string) uint32    { return uint32(xxhash.Sum64String(host + " " + uri)) }
 func hashVary(vary string) uint16        { return uint16(xxhash.Sum64String(vary)) }
 func hashVariant(v store.Variant) uint32 { return uint32(xxhash.Sum64(v[:])) }
@@ -137,7 +146,7 @@ func (s *Store) peek(r row) (*store.Entry, error) {
 // no entry if the file is damaged or has been purged, and then deletes it.
 func (s *Store) openRow(r row, key *store.Key) (*store.Entry, uint16, error) {
 	s.mu.Lock()
-	checked, i := s.table.checked, s.table.find(&r)
+	checked, usersChecked, i := s.table.checked, s.table.usersChecked, s.table.find(&r)
 	if i != 0 {
 		r = *s.table.at(i)
 	}
@@ -149,7 +158,7 @@ func (s *Store) openRow(r row, key *store.Key) (*store.Entry, uint16, error) {
 	if errors.Is(err, errDamaged) || errors.Is(err, os.ErrNotExist) {
 		s.dropDamaged(&r, err)
 		return nil, 0, nil
-	} else if err != nil || key != nil && key.ID != f.Key.ID {
+	} else if err != nil || key != nil && (key.ID != f.Key.ID || key.User != f.Key.User) {
 		return nil, 0, err
 	}
 	if key != nil {
@@ -160,7 +169,7 @@ func (s *Store) openRow(r row, key *store.Key) (*store.Entry, uint16, error) {
 	if r.is(softPurged) {
 		e.Expire(time.Unix(int64(r.expires), 0))
 	}
-	purged := s.log.CheckPurges(e)
+	purged := s.log.CheckPurgesAfter(e, usersChecked)
 	if purged {
 		s.drop(&r)
 		return nil, 0, nil

@@ -44,7 +44,8 @@ const (
 	hitForMiss
 	softPurged
 	slice
-	savedFlags = negative | hitForMiss | softPurged | slice
+	ofUser     // the upper half of its key is a hash of the user
+	savedFlags = negative | hitForMiss | softPurged | slice | ofUser
 
 	young     flags = 1 << 5 // the clock's hand has not passed it yet
 	savedUsed flags = 1 << 7 // the index knows that it is protected
@@ -56,6 +57,8 @@ type slot uint32
 func (r *row) size() int64       { return int64(r.blocks)*blockSize + nameSize }
 func (r *row) is(f flags) bool   { return r.flags&f != 0 }
 func (r *row) protected() bool   { return r.uses > 0 }
+func (r *row) isBrief() bool     { return r.is(negative|hitForMiss) && !r.is(ofUser) }
+func (r *row) user() uint32      { return uint32(r.key >> 32) }
 func seconds(t time.Time) uint32 { return uint32(min(max(t.Unix(), 0), math.MaxUint32)) }
 
 // table is the rows, by key. The store's mutex guards it.
@@ -67,10 +70,9 @@ type table struct {
 	urls    map[uint32]uint32 // counts responses
 	count   int
 
-	bytes          int64 // of all files, with those being written or removed
-	rowBytes       int64
-	protectedBytes int64
-	briefBytes     int64 // in negative and hit-for-miss entries
+	bytes      int64 // of all files, with those being written or removed
+	rowBytes   int64
+	briefBytes int64 // in shared negative and hit-for-miss entries
 	clock
 
 	nextFile uint64
@@ -82,7 +84,9 @@ type table struct {
 
 	// checked is the number of the latest purge that every row is known to have escaped.
 	checked uint64
-	names   map[string]string
+	// usersChecked is the same for purges of users.
+	usersChecked uint64
+	names        map[string]string
 }
 
 func newTable(rows int) *table {
@@ -168,10 +172,12 @@ func (t *table) remove(i slot) row {
 func (t *table) tally(r *row, sign int64) {
 	t.count += int(sign)
 	t.rowBytes += sign * r.size()
+	part := t.partOf(r)
+	part.bytes += sign * r.size()
 	if r.protected() {
-		t.protectedBytes += sign * r.size()
+		part.protectedBytes += sign * r.size()
 	}
-	if r.is(negative | hitForMiss) {
+	if r.isBrief() {
 		t.briefBytes += sign * r.size()
 	}
 	if r.is(hitForMiss) {
@@ -263,6 +269,6 @@ func (t *table) clear(checked uint64) {
 	empty := newTable(0)
 	empty.bytes, empty.evictions = t.bytes-t.rowBytes, t.evictions
 	empty.nextFile, empty.writing, empty.replaced = t.nextFile, t.writing, t.replaced
-	empty.checked, empty.names = checked, t.names
+	empty.checked, empty.usersChecked, empty.names = checked, checked, t.names
 	*t = *empty
 }

@@ -31,6 +31,9 @@ type unswept struct {
 
 func (u *unswept) add(purges []store.Purge) {
 	for _, p := range purges {
+		if p.Match == store.MatchUser {
+			continue
+		}
 		u.count++
 		switch {
 		case u.count >= sweepAfter || !p.Soft && (p.Match != store.MatchURI || p.Host == ""):
@@ -66,7 +69,7 @@ func (j *journal) sweepAgain() {
 func (s *Store) tidy() {
 	ticker := time.NewTicker(2 * s.system.heartbeat)
 	defer ticker.Stop()
-	var nextOrphans, nextSweep time.Time
+	var nextOrphans, nextSweep, nextUsers time.Time
 	rested := func(next *time.Time, job func()) {
 		if began := time.Now(); began.After(*next) {
 			job()
@@ -79,6 +82,7 @@ func (s *Store) tidy() {
 			rested(&nextOrphans, s.removeOrphans)
 		}
 		if s.health.readable() {
+			rested(&nextUsers, s.sweepUsers)
 			rested(&nextSweep, s.sweep)
 		}
 		select {

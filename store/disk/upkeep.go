@@ -121,6 +121,7 @@ func (s *Store) commit() (*change, error) {
 	dirty, replaced := t.dirty, t.replaced
 	t.dirty, t.replaced = map[uint64]slot{}, nil
 	c.state.Checked, c.state.Rows, c.state.Names = t.checked, t.count, t.names
+	c.state.Secret, c.usersChecked = *s.secret, t.usersChecked
 	for file, i := range dirty {
 		c.rows = append(c.rows, t.toSave(file, i))
 	}

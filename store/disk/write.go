@@ -28,6 +28,9 @@ func rowOf(e *store.Entry, now time.Time) row {
 		id: uint16(e.ID), began: e.Began.UnixNano(), drops: seconds(now.Add(e.Retention(now))),
 	}
 	r.noteExpiry(e, now)
+	if e.Key.User != "" {
+		r.flags |= ofUser
+	}
 	switch {
 	case e.Kind == store.Negative:
 		r.flags |= negative
@@ -76,10 +79,10 @@ func (s *Store) Put(ctx context.Context, e *store.Entry) error {
 
 func (s *Store) write(r row, e *store.Entry, header []byte, source store.Body) error {
 	victims, err := s.reserve(&r)
+	s.deleteFiles(victims)
 	if err != nil {
 		return err
 	}
-	s.deleteFiles(victims)
 	err = s.writeFile(r.file, header, source)
 	if err != nil && !errors.Is(err, store.ErrBodyLost) {
 		s.fail(err)
@@ -92,7 +95,7 @@ func (s *Store) write(r row, e *store.Entry, header []byte, source store.Body) e
 }
 
 // reserve gives a row its file's number and counts its bytes. It returns the files
-// that must be deleted first.
+// that must be deleted first, also with an error.
 func (s *Store) reserve(r *row) (victims []row, err error) {
 	capacity := s.capacity.Load()
 	s.mu.Lock()
@@ -101,13 +104,22 @@ func (s *Store) reserve(r *row) (victims []row, err error) {
 	switch {
 	case t.supersedes(r):
 		return nil, store.ErrSuperseded
-	case r.is(negative|hitForMiss) && t.briefBytes > capacity/10: // so a flood of 404s evicts few pages
+	case r.isBrief() && t.briefBytes > capacity/10: // so a flood of 404s evicts few pages
 		return nil, errNoRoom
+	}
+	lacking, enough := min(r.size(), t.bytes+r.size()-capacity), true
+	if r.is(ofUser) {
+		victims, enough = t.evictForUser(lacking)
+	} else {
+		victims = t.evict(lacking)
+	}
+	if !enough {
+		return victims, errNoRoom
 	}
 	t.nextFile++
 	r.file, t.writing[t.nextFile] = t.nextFile, struct{}{}
 	t.bytes += r.size()
-	return t.evict(min(r.size(), t.bytes-capacity)), nil
+	return victims, nil
 }
 
 // publish ends a write, and makes the entry visible unless that failed.

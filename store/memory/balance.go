@@ -21,6 +21,7 @@ const (
 type balancer struct {
 	mu        sync.Mutex
 	limit     atomic.Int64 // what otter was last told
+	others    atomic.Pointer[otherLimits]
 	evicted   atomic.Int64 // bytes that W-TinyLFU has evicted since the shares were checked
 	scheduled atomic.Bool
 }
@@ -30,9 +31,11 @@ func (s *Store) Resize(maxSize int64) {
 	s.maxSize.Store(maxSize)
 	s.account.Resize(maxSize)
 	s.shares.resize(maxSize)
-	s.negatives.SetMaximum(uint64(maxSize - pageBudget(maxSize)))
 	s.balance()
 }
+
+// MaxSize is the store's size.
+func (s *Store) MaxSize() int64 { return s.maxSize.Load() }
 
 func pageBudget(maxSize int64) int64 { return maxSize - maxSize/10 }
 
@@ -68,7 +71,26 @@ func (s *Store) wantedLimit() int64 {
 	return max(budget-(taken+step-1)/step*step, step)
 }
 
+// otherLimits are the sizes of the caches beside those for shared pages.
+type otherLimits struct{ negatives, users int64 }
+
+// wantedOthers gives users half of the tenth that is not for pages, and whatever
+// shared pages do not fill. They get the half only once there are any.
+func (s *Store) wantedOthers() otherLimits {
+	maxSize, step := s.maxSize.Load(), s.step()
+	rest := maxSize - pageBudget(maxSize)
+	unused := max(0, (s.capacity()-s.pageBytes.Load())/step-1) * step
+	limits := otherLimits{negatives: rest, users: rest/2 + unused}
+	if s.userBytes.Load() > 0 {
+		limits.negatives -= rest / 2
+	}
+	return limits
+}
+
 func (s *Store) unbalanced() bool {
+	if others := s.balancer.others.Load(); others == nil || *others != s.wantedOthers() {
+		return true
+	}
 	return s.wantedLimit() != s.balancer.limit.Load() || s.reservedBytes.Load() > 0 && s.balancer.evicted.Load() > s.step()
 }
 
@@ -98,6 +120,12 @@ func (s *Store) balance() {
 		s.balancer.evicted.Store(0)
 		if s.Full() {
 			s.dropExcess()
+		}
+		if old, others := s.balancer.others.Load(), s.wantedOthers(); old == nil || *old != others {
+			s.balancer.others.Store(&others)
+			s.negatives.SetMaximum(uint64(others.negatives))
+			s.userPages.SetMaximum(uint64(others.users - others.users/10))
+			s.userNegatives.SetMaximum(uint64(others.users / 10))
 		}
 		if limit := s.wantedLimit(); limit != s.balancer.limit.Load() {
 			s.balancer.limit.Store(limit)

@@ -14,7 +14,6 @@ const shards = 16
 // visitor, and counts the fetches of it that are under way. It holds hashes, so
 // the collector has next to nothing to scan.
 type urlIndex struct {
-	seed   maphash.Seed
 	shards [shards]urlShard
 }
 
@@ -34,7 +33,7 @@ type link struct {
 }
 
 func newURLIndex() *urlIndex {
-	x := &urlIndex{seed: maphash.MakeSeed()}
+	x := new(urlIndex)
 	for i := range x.shards {
 		x.shards[i].first = map[uint64]link{}
 		x.shards[i].others = map[uint64]map[uint64]int{}
@@ -44,8 +43,10 @@ func newURLIndex() *urlIndex {
 	return x
 }
 
-func (x *urlIndex) hash(key *store.Key) uint64 {
-	return maphash.Comparable(x.seed, [2]string{key.Host, key.URI})
+var urlSeed = maphash.MakeSeed()
+
+func hashURL(key *store.Key) uint64 {
+	return maphash.Comparable(urlSeed, [2]string{key.Host, key.URI})
 }
 
 func (x *urlIndex) lock(url uint64) *urlShard {
@@ -106,7 +107,7 @@ func (x *urlIndex) countSlice(url uint64, delta int) {
 }
 
 func (x *urlIndex) hasSlices(host, uri string) bool {
-	url := x.hash(&store.Key{Host: host, URI: uri})
+	url := hashURL(&store.Key{Host: host, URI: uri})
 	shard := x.lock(url)
 	defer shard.Unlock()
 	return shard.slices[url] > 0

@@ -13,6 +13,7 @@ type Usage struct {
 	MaxBytes      int64  `json:"max_bytes"`
 	Bytes         int64  `json:"bytes"`
 	NegativeBytes int64  `json:"negative_bytes"` // the part of Bytes in negative and hit-for-miss entries
+	UserBytes     int64  `json:"user_bytes"`     // the part of Bytes in entries of single users
 	HeldBytes     int64  `json:"held_bytes"`     // in bodies that clients are reading, whether stored or evicted
 	Pages         int    `json:"pages"`
 	Negatives     int    `json:"negatives"`
@@ -21,14 +22,15 @@ type Usage struct {
 
 // Usage counts keys and bytes, in constant time.
 func (s *Store) Usage() Usage {
-	negative := int64(s.negatives.WeightedSize())
+	negative := int64(s.negatives.WeightedSize() + s.userNegatives.WeightedSize())
 	return Usage{
 		MaxBytes:      s.maxSize.Load(),
-		Bytes:         int64(s.pages.WeightedSize()) + s.reservedBytes.Load() + negative,
+		Bytes:         int64(s.pages.WeightedSize()+s.userPages.WeightedSize()) + s.reservedBytes.Load() + negative,
 		NegativeBytes: negative,
-		Pages:         max(0, s.pages.EstimatedSize()+s.reserved.EstimatedSize()-int(s.slices.Load())),
+		Pages:         max(0, s.pages.EstimatedSize()+s.reserved.EstimatedSize()+s.userPages.EstimatedSize()-int(s.slices.Load())),
+		UserBytes:     s.userBytes.Load(),
 		HeldBytes:     s.account.Held(),
-		Negatives:     s.negatives.EstimatedSize(),
+		Negatives:     s.negatives.EstimatedSize() + s.userNegatives.EstimatedSize(),
 		Evictions:     s.evictions.Load(),
 	}
 }
@@ -44,7 +46,7 @@ func (s *Store) Entries(host, uri string) []*store.Entry {
 
 // EachHit visits the pages that have been hit and have their bodies in memory.
 func (s *Store) EachHit(visit func(*store.Entry)) {
-	for _, c := range [...]*cache{s.pages, s.reserved} {
+	for _, c := range [...]*cache{s.pages, s.reserved, s.userPages} {
 		for sl := range c.Values() {
 			for _, e := range sl.entries() {
 				if e.InMemory() && e.Hits.Load() > 0 {
@@ -59,7 +61,7 @@ func (s *Store) EachHit(visit func(*store.Entry)) {
 // eviction lock meanwhile.
 const hotSample = 2000
 
-// Hottest returns up to n of the pages with most hits since they were fetched.
+// Hottest returns up to n of the pages with most hits.
 func (s *Store) Hottest(n int) []*store.Entry {
 	type counted struct {
 		entry *store.Entry
@@ -71,7 +73,7 @@ func (s *Store) Hottest(n int) []*store.Entry {
 		for found := range c.Hottest() {
 			for _, e := range found.Value.entries() {
 				if !e.Slice {
-					sample = append(sample, counted{e, e.Hits.Load()})
+					sample = append(sample, counted{e, e.Hits.Load() + e.EarlierHits.Load()})
 				}
 			}
 			if len(sample) >= enough {

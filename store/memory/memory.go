@@ -3,6 +3,7 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"hash/maphash"
 	"sync"
@@ -24,11 +25,15 @@ type Store struct {
 	// Negative and hit-for-miss entries have a budget of their own, so that a
 	// flood of 404s cannot evict a page.
 	negatives *cache
+	// Users' entries have only the room that shared pages leave, so that no number
+	// of invented users can evict one. See wantedOthers.
+	userPages, userNegatives *cache
 
-	seed    maphash.Seed
-	log     *purgelog.Log
-	urls    *urlIndex
-	writers [128]sync.Mutex // by URL, since one write can span all three caches
+	seed     maphash.Seed
+	log      *purgelog.Log
+	urls     *urlIndex
+	userURLs *urlIndex       // apart, so that a URL's users do not hide its shared keys
+	writers  [128]sync.Mutex // by URL, since one write can span several caches
 
 	maxSize   atomic.Int64
 	account   *store.Account
@@ -40,15 +45,17 @@ type Store struct {
 	// These mirror otter's own counts, which cannot be read without a lock.
 	pageBytes     atomic.Int64 // in pages and reserved together
 	reservedBytes atomic.Int64
+	userBytes     atomic.Int64 // in userPages and userNegatives together
 
-	purging sync.Mutex
-	sweeper sweeper
+	purging              sync.Mutex
+	sweeper, userSweeper sweeper
 }
 
 // New returns a store that holds at most maxSize bytes. All purges must reach the
 // log through the store's Purge.
 func New(maxSize int64, log *purgelog.Log) *Store {
 	s := &Store{seed: maphash.MakeSeed(), urls: newURLIndex(), log: log}
+	s.userURLs = newURLIndex()
 	s.account = store.NewAccount(maxSize, s.balanceSoon)
 	s.shares.sites, s.shares.reserving = map[string]*site{}, map[*host]struct{}{}
 	s.pages = newCache(pageBudget(maxSize), func(hash uint64, sl slot, evicted bool) {
@@ -59,6 +66,7 @@ func New(maxSize int64, log *purgelog.Log) *Store {
 	})
 	s.reserved = newCache(0, s.leaveReserved)
 	s.negatives = newCache(maxSize-pageBudget(maxSize), s.leave)
+	s.userPages, s.userNegatives = newCache(1, s.leave), newCache(1, s.leave)
 	s.Resize(maxSize)
 	return s
 }
@@ -101,11 +109,18 @@ func (s *Store) Lookup(id []byte, selector store.Selector, now time.Time) (e *st
 	if e != nil {
 		return e, vary
 	}
-	e, negativeVary := s.find(s.negatives, hash, id, selector, now)
-	if vary == "" {
-		vary = negativeVary
+	others := []*cache{s.userPages, s.userNegatives, s.negatives}
+	if s.userBytes.Load() == 0 {
+		others = others[2:]
 	}
-	return e, vary
+	for _, c := range others {
+		e, found := s.find(c, hash, id, selector, now)
+		vary = cmp.Or(vary, found)
+		if e != nil {
+			return e, vary
+		}
+	}
+	return nil, vary
 }
 
 func (s *Store) find(c *cache, hash uint64, id []byte, selector store.Selector, now time.Time) (*store.Entry, string) {
@@ -146,6 +161,7 @@ func (s *Store) find(c *cache, hash uint64, id []byte, selector store.Selector, 
 // Close stops the store's background work. The store stays usable.
 func (s *Store) Close() {
 	s.sweeper.stop()
+	s.userSweeper.stop()
 	for _, c := range s.caches() {
 		c.StopAllGoroutines()
 	}
@@ -153,6 +169,8 @@ func (s *Store) Close() {
 
 // caches lists pages before reserved. A slot moves only in that direction, so a
 // search in this order cannot miss it.
-func (s *Store) caches() [3]*cache { return [...]*cache{s.pages, s.reserved, s.negatives} }
+func (s *Store) caches() [5]*cache {
+	return [...]*cache{s.pages, s.reserved, s.negatives, s.userPages, s.userNegatives}
+}
 
 var _ store.Tier = (*Store)(nil)

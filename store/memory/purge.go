@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/store/purgelog"
 )
 
 // maxKeysPerURL bounds the work of looking at one URL. Extras in the key can
@@ -17,27 +18,35 @@ const maxKeysPerURL = 100
 // only if the log's journal does.
 func (s *Store) Purge(purges []store.Purge) error {
 	s.purging.Lock()
+	// If the log is about to forget purges that the background sweep has not
+	// compared the entries with, those entries would turn into misses.
 	floor := s.log.NextFloor()
 	if floor > s.sweeper.reached.Load() {
-		// The log is about to forget purges that the background sweep has not
-		// compared the entries with, which would turn those entries into misses.
 		s.sweep()
+	} else if s.log.NextUsersFloor(len(purges)) > s.userSweeper.reached.Load() {
+		s.sweepUsers()
 	}
 	err := s.log.Append(purges)
 	s.purging.Unlock()
 
-	broad := floor > 0
+	broad, ofUsers := floor > 0 && !purgelog.OnlyOfUsers(purges), false
 	for _, p := range purges {
-		if p.Match == store.MatchURI && p.Host != "" && !store.IsAlias(p.Value) {
+		switch {
+		case p.Match == store.MatchUser:
+			ofUsers = true
+		case p.Match == store.MatchURI && p.Host != "" && !store.IsAlias(p.Value):
 			entries, _ := s.entriesOf(p.Host, p.Value)
 			s.dropPurged(entries)
 			broad = broad || !p.Soft && s.urls.hasSlices(p.Host, p.Value)
-		} else if !p.Soft {
+			ofUsers = ofUsers || len(entries) >= maxKeysPerURL
+		case !p.Soft:
 			broad = true
 		}
 	}
 	if broad {
 		s.sweeper.schedule(s.sweep)
+	} else if ofUsers && s.userBytes.Load() > 0 {
+		s.userSweeper.schedule(s.sweepUsers)
 	}
 	return err
 }
@@ -54,18 +63,20 @@ func (s *Store) Holds(host, uri string) bool {
 
 // Expect makes Holds true of a key's URL while a response for it is on its way.
 // A fetch must call it before it takes its position in the purge log.
-func (s *Store) Expect(key *store.Key) { s.urls.countFetch(s.urls.hash(key), 1) }
+func (s *Store) Expect(key *store.Key) { s.urls.countFetch(hashURL(key), 1) }
 
 // StopExpecting undoes Expect. It must come after the response has been stored.
-func (s *Store) StopExpecting(key *store.Key) { s.urls.countFetch(s.urls.hash(key), -1) }
+func (s *Store) StopExpecting(key *store.Key) { s.urls.countFetch(hashURL(key), -1) }
 
-// entriesOf returns the entries of at most maxKeysPerURL keys of a URL, slices apart.
-// If more is true there may be others, because the URL has more keys or is being fetched or
-// written.
+// entriesOf returns the entries of at most maxKeysPerURL shared keys of a URL and as many
+// users' keys, slices apart. If more is true there may be others, because the URL has
+// more keys or is being fetched or written.
 func (s *Store) entriesOf(host, uri string) (entries []*store.Entry, more bool) {
-	hashes, fetching := s.urls.lookUp(s.urls.hash(&store.Key{Host: host, URI: uri}), maxKeysPerURL)
-	more = fetching || len(hashes) == maxKeysPerURL
-	for _, hash := range hashes {
+	url := hashURL(&store.Key{Host: host, URI: uri})
+	shared, fetching := s.urls.lookUp(url, maxKeysPerURL)
+	users, _ := s.userURLs.lookUp(url, maxKeysPerURL)
+	more = fetching || max(len(shared), len(users)) == maxKeysPerURL
+	for _, hash := range append(shared, users...) {
 		held := len(entries)
 		for _, c := range s.caches() {
 			if found, ok := c.GetEntryQuietly(hash); ok {
@@ -81,12 +92,23 @@ func (s *Store) entriesOf(host, uri string) (entries []*store.Entry, more bool) 
 // frees their memory, and lets the log forget them at no cost to other entries.
 func (s *Store) sweep() {
 	head := s.log.Head()
-	for _, c := range s.caches() {
+	s.sweepThrough(s.pages, s.reserved, s.negatives)
+	s.sweepUsers()
+	s.sweeper.reached.Store(head)
+}
+
+func (s *Store) sweepUsers() {
+	head := s.log.Head()
+	s.sweepThrough(s.userPages, s.userNegatives)
+	s.userSweeper.reached.Store(head)
+}
+
+func (s *Store) sweepThrough(caches ...*cache) {
+	for _, c := range caches {
 		for sl := range c.Values() {
 			s.dropPurged(sl.entries())
 		}
 	}
-	s.sweeper.reached.Store(head)
 }
 
 func (s *Store) dropPurged(entries []*store.Entry) {

@@ -35,7 +35,7 @@ func (s *Store) Put(_ context.Context, e *store.Entry) error {
 func (s *Store) giveWayTo(e *store.Entry) error {
 	defer s.lockKey(&e.Key).Unlock()
 	replaced := func(old *store.Entry) bool { return old.Vary != e.Vary || old.Variant == e.Variant }
-	for _, c := range [...]*cache{s.pages, s.negatives} {
+	for _, c := range s.cachesOf(&e.Key) {
 		entries := s.entriesIn(c, e.Key.ID)
 		if slices.ContainsFunc(entries, func(old *store.Entry) bool { return replaced(old) && old.Began.After(e.Began) }) {
 			return store.ErrSuperseded
@@ -50,9 +50,10 @@ func (s *Store) giveWayTo(e *store.Entry) error {
 func (s *Store) put(e *store.Entry) error {
 	id, now := e.Key.ID, time.Now()
 	defer s.lockKey(&e.Key).Unlock()
-	home, other := s.cacheFor(e), s.negatives
-	if home == s.negatives {
-		other = s.pages
+	both := s.cachesOf(&e.Key)
+	home, other := both[0], both[1]
+	if e.Kind != store.Page {
+		home, other = other, home
 	}
 	siblings, otherKind := s.entriesIn(home, id), s.entriesIn(other, id)
 	if slices.Contains(siblings, e) {
@@ -65,6 +66,11 @@ func (s *Store) put(e *store.Entry) error {
 	newer := func(old *store.Entry) bool { return replaced(old) && old.Began.After(e.Began) }
 	if slices.ContainsFunc(siblings, newer) || slices.ContainsFunc(otherKind, newer) {
 		return store.ErrSuperseded
+	}
+	for _, old := range siblings {
+		if old.Variant == e.Variant && old.ID != e.ID {
+			e.EarlierHits.Store(old.EarlierHits.Load() + old.Hits.Load())
+		}
 	}
 	siblings = without(siblings, func(old *store.Entry) bool {
 		return replaced(old) || old.Retention(now) <= 0 || s.log.CheckPurges(old)
@@ -115,7 +121,7 @@ func (s *Store) rewrite(e *store.Entry, drop func(*store.Entry) bool) {
 	}
 }
 
-// write replaces a key's slot in pages or negatives. The key must be locked.
+// write replaces a key's slot in one of its caches. The key must be locked.
 func (s *Store) write(c *cache, id string, entries []*store.Entry) {
 	hash := maphash.String(s.seed, id)
 	var sl slot
@@ -140,16 +146,18 @@ func (s *Store) write(c *cache, id string, entries []*store.Entry) {
 // enter accounts for a slot that is about to go into a cache, and returns the slot
 // with its host. Otter calls leave when it lets go of the slot.
 func (s *Store) enter(hash uint64, sl slot) slot {
-	if url := s.urls.hash(&sl.first.Key); sl.first.Slice {
+	if url := hashURL(&sl.first.Key); sl.first.Slice {
 		s.urls.countSlice(url, 1)
 		s.slices.Add(1)
 	} else {
-		s.urls.link(url, hash)
+		s.indexOf(&sl.first.Key).link(url, hash)
 	}
 	for _, e := range sl.entries() {
 		s.account.Stored(e)
 	}
-	if sl.first.Kind == store.Page {
+	if sl.first.Key.User != "" {
+		s.userBytes.Add(int64(sl.weight))
+	} else if sl.first.Kind == store.Page {
 		s.pageBytes.Add(int64(sl.weight))
 		sl.host = s.shares.add(sl, maphash.String(s.seed, sl.first.Key.Host))
 	}
@@ -157,16 +165,18 @@ func (s *Store) enter(hash uint64, sl slot) slot {
 }
 
 func (s *Store) leave(hash uint64, sl slot, evicted bool) {
-	if url := s.urls.hash(&sl.first.Key); sl.first.Slice {
+	if url := hashURL(&sl.first.Key); sl.first.Slice {
 		s.urls.countSlice(url, -1)
 		s.slices.Add(-1)
 	} else {
-		s.urls.unlink(url, hash)
+		s.indexOf(&sl.first.Key).unlink(url, hash)
 	}
 	for _, e := range sl.entries() {
 		s.account.Removed(e)
 	}
-	if sl.first.Kind == store.Page {
+	if sl.first.Key.User != "" {
+		s.userBytes.Add(-int64(sl.weight))
+	} else if sl.first.Kind == store.Page {
 		s.pageBytes.Add(-int64(sl.weight))
 		s.shares.remove(sl)
 	}
@@ -176,16 +186,31 @@ func (s *Store) leave(hash uint64, sl slot, evicted bool) {
 }
 
 func (s *Store) lockKey(key *store.Key) *sync.Mutex {
-	mu := &s.writers[s.urls.hash(key)%uint64(len(s.writers))]
+	mu := &s.writers[hashURL(key)%uint64(len(s.writers))]
 	mu.Lock()
 	return mu
 }
 
+// cachesOf returns the cache for a key's pages, and the one for its other entries.
+func (s *Store) cachesOf(key *store.Key) [2]*cache {
+	if key.User != "" {
+		return [...]*cache{s.userPages, s.userNegatives}
+	}
+	return [...]*cache{s.pages, s.negatives}
+}
+
 func (s *Store) cacheFor(e *store.Entry) *cache {
 	if e.Kind == store.Page {
-		return s.pages
+		return s.cachesOf(&e.Key)[0]
 	}
-	return s.negatives
+	return s.cachesOf(&e.Key)[1]
+}
+
+func (s *Store) indexOf(key *store.Key) *urlIndex {
+	if key.User != "" {
+		return s.userURLs
+	}
+	return s.urls
 }
 
 // entriesIn returns a key's entries without counting as a read. For pages, it

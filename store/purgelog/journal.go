@@ -8,15 +8,21 @@ import (
 
 // Record is one numbered step of a log. It means the same in any process.
 type Record struct {
-	Seq    uint64        `json:"seq"`
-	Time   time.Time     `json:"time"`
-	Purges []store.Purge `json:"purges,omitempty"`
+	Seq uint64 `json:"seq"`
+	// Skipped is how many of the numbers just before Seq have no record in the journal.
+	Skipped uint64        `json:"skipped,omitempty"`
+	Time    time.Time     `json:"time"`
+	Purges  []store.Purge `json:"purges,omitempty"`
 }
 
 // Journal keeps a log's records across restarts. Calls do not overlap.
 type Journal interface {
 	// Append returns once the record would survive a crash.
 	Append(Record) error
+	// Skip takes a record that is only of users. Those are too many to keep, so the
+	// journal's tier must drop its users' entries after a crash that loses one. If it
+	// is not yet prepared for that, it asks for an Append, without the purges.
+	Skip(Record) (mustAppend bool)
 	// Replay visits the records, oldest first.
 	Replay(visit func(Record)) error
 	// Trim may drop the records numbered up to and including seq.
@@ -28,8 +34,8 @@ type Journal interface {
 func Restore(journal Journal) (*Log, error) {
 	var l *Log
 	err := journal.Replay(func(record Record) {
-		if l == nil || record.Seq != l.Head()+1 {
-			l = New(record.Seq - 1)
+		if l == nil || record.Seq != l.Head()+record.Skipped+1 {
+			l = New(record.Seq - record.Skipped - 1)
 		}
 		l.apply(record)
 	})

@@ -34,6 +34,8 @@ func (j *jsonJournal) Append(record Record) error {
 	return err
 }
 
+func (j *jsonJournal) Skip(Record) bool { return false }
+
 func (j *jsonJournal) Replay(visit func(Record)) error {
 	for _, line := range j.lines {
 		visit(parse(line))
@@ -105,4 +107,17 @@ func TestJournalIsTrimmedWithTheLog(t *testing.T) {
 		require.NoError(t, l.Append(purges))
 	}
 	assert.Len(t, journal.lines, 2)
+}
+
+func TestPurgesOfUsersLeaveNoGapInTheJournal(t *testing.T) {
+	j := &jsonJournal{}
+	l := restore(t, j)
+	start := l.Head()
+	for _, purges := range [][]store.Purge{store.PurgeOfUser("a"), store.PurgeOfUser("b"), store.PurgeOfURL("h", "/purged")} {
+		require.NoError(t, l.Append(purges))
+	}
+	assert.Len(t, j.lines, 2)
+	l = restore(t, j)
+	assert.True(t, purged(l, start, "/purged"))
+	assert.False(t, purged(l, start, "/kept"))
 }

@@ -22,10 +22,12 @@ const generationSize = 1 << 16
 // are the exception: each newer one has to be tried.
 //
 // Of other purges it keeps only hashes, so a collision purges too much and never
-// too little.
+// too little. Purges of users share the numbers but nothing else; see users.go.
 type Log struct {
-	head  atomic.Uint64
-	notes atomic.Pointer[Notes]
+	head      atomic.Uint64
+	wholeHead atomic.Uint64 // the number of the latest record that was not only of users
+	notes     atomic.Pointer[Notes]
+	users     userMarks
 
 	appending sync.Mutex // keeps records in order without making readers wait for the journal
 	journal   Journal    // nil if the log is not persisted
@@ -54,6 +56,8 @@ var logStart = time.Now()
 func New(head uint64) *Log {
 	l := &Log{seed: maphash.MakeSeed()}
 	l.head.Store(head)
+	l.wholeHead.Store(head)
+	l.users.generations = [2]userGeneration{{after: head}, {after: head}}
 	l.Recall(Notes{})
 	l.generations = [2]generation{{after: head}, {after: head, marks: map[uint64]mark{}}}
 	return l
@@ -78,7 +82,16 @@ func (l *Log) NextFloor() uint64 {
 func (l *Log) Append(purges []store.Purge) error {
 	l.appending.Lock()
 	defer l.appending.Unlock()
-	record, floor := Record{Seq: l.Head() + 1, Time: time.Now(), Purges: purges}, l.NextFloor()
+	head := l.Head()
+	record := Record{Seq: head + 1, Skipped: head - l.wholeHead.Load(), Time: time.Now(), Purges: purges}
+	floor := l.NextFloor()
+	if OnlyOfUsers(purges) && record.Skipped < MaxSkipped {
+		l.applyToUsers(record)
+		if l.journal == nil || !l.journal.Skip(record) {
+			return nil
+		}
+		record.Purges = nil
+	}
 	l.apply(record)
 	if l.journal == nil {
 		return nil
@@ -98,15 +111,19 @@ func (l *Log) apply(record Record) {
 	defer l.mu.Unlock()
 	newer := &l.generations[1]
 	if len(newer.marks) >= generationSize {
-		l.generations = [2]generation{*newer, {after: l.Head(), marks: map[uint64]mark{}}}
+		l.generations = [2]generation{*newer, {after: l.wholeHead.Load(), marks: map[uint64]mark{}}}
 	}
 	for _, p := range record.Purges {
-		if p.Match == store.MatchRegexp {
+		switch p.Match {
+		case store.MatchUser:
+			l.users.mark(p.Value, record.Seq)
+		case store.MatchRegexp:
 			l.addPattern(p, record)
-		} else {
+		default:
 			l.mark(p, record.Seq, record.Time)
 		}
 	}
+	l.wholeHead.Store(record.Seq)
 	l.head.Store(record.Seq)
 }
 
@@ -147,12 +164,19 @@ func (l *Log) confine(subject uint64, host string, realm store.Realm) uint64 {
 // CheckPurges reports whether a hard purge has removed an entry, and expires the
 // entry if a soft one matches. It notes on the entry how far it has looked, so
 // only one log may be asked about an entry.
-func (l *Log) CheckPurges(e *store.Entry) (purged bool) {
+func (l *Log) CheckPurges(e *store.Entry) (purged bool) { return l.CheckPurgesAfter(e, 0) }
+
+// CheckPurgesAfter is CheckPurges for an entry that is known to have escaped the
+// purges of users up to a number.
+func (l *Log) CheckPurgesAfter(e *store.Entry, usersChecked uint64) (purged bool) {
 	head, checked := l.Head(), e.PurgeChecked()
 	if head == checked || e.Kind == store.HitForMiss {
 		return false
 	}
-	purged, softAt := l.Since(checked, &e.Key, e.Tags)
+	if e.Key.User == "" && checked < head && checked >= l.wholeHead.Load() {
+		return false // and writes nothing, so that users' purges do not slow a shared hit
+	}
+	purged, softAt := l.since(checked, max(checked, usersChecked), &e.Key, e.Tags)
 	if purged {
 		return true
 	}
@@ -167,9 +191,19 @@ func (l *Log) CheckPurges(e *store.Entry) (purged bool) {
 // must assume if it has forgotten any. Otherwise it returns the time of a soft
 // purge that matches, if there is one.
 func (l *Log) Since(number uint64, key *store.Key, tags string) (purged bool, softAt time.Time) {
+	return l.since(number, number, key, tags)
+}
+
+func (l *Log) since(number, usersNumber uint64, key *store.Key, tags string) (purged bool, softAt time.Time) {
 	if head := l.Head(); number >= head {
 		// A number beyond the head comes from a history that this log has lost.
 		return number > head, time.Time{}
+	}
+	if key.User != "" && l.users.purgedSince(usersNumber, key.User) {
+		return true, time.Time{}
+	}
+	if number >= l.wholeHead.Load() {
+		return false, time.Time{}
 	}
 	l.mu.RLock()
 	purged, softAt = l.marksSince(number, key, tags)
@@ -226,10 +260,6 @@ func (l *Log) eachSubject(g *generation, key *store.Key, tags string, visit func
 	visit(subjectOf(store.MatchURI, maphash.String(l.seed, key.URI)))
 	if alias := store.URIAlias(key.URI); alias != key.URI {
 		visit(subjectOf(store.MatchURI, maphash.String(l.seed, alias)))
-	}
-	if key.User != "" {
-		visit(subjectOf(store.MatchUser, hash.Sum64()))
-		visit(subjectOf(store.MatchUser, maphash.String(l.seed, key.User)))
 	}
 	hashed := 0
 	for _, length := range g.prefixLengths {

@@ -12,13 +12,16 @@ import (
 const (
 	noteDoubt  store.Realm = "doubt"
 	noteCursor store.Realm = "cursor"
+	// noteUsersCursor is a place in the fleet's log of users' purges.
+	noteUsersCursor store.Realm = "users cursor"
 )
 
 // Notes is the latest note of each kind. A journal that drops old records keeps
 // their Notes, and gives them to Recall.
 type Notes struct {
-	Doubt  Record // without its purges
-	Cursor string
+	Doubt       Record // without its purges
+	Cursor      string
+	UsersCursor string
 }
 
 // Take keeps a record's notes, and returns its purges without them.
@@ -30,6 +33,8 @@ func (n *Notes) Take(record Record) []store.Purge {
 			n.Doubt = Record{Seq: record.Seq, Time: record.Time}
 		case noteCursor:
 			n.Cursor = p.Value
+		case noteUsersCursor:
+			n.UsersCursor = p.Value
 		default:
 			purges = append(purges, p)
 		}
@@ -48,7 +53,16 @@ func Doubt() []store.Purge {
 
 // WithCursor adds to a record how far the node has now read the fleet's log.
 func WithCursor(purges []store.Purge, cursor string) []store.Purge {
-	return append(slices.Clip(purges), store.Purge{Match: store.MatchTag, Realm: noteCursor, Value: cursor, Soft: true})
+	return withNote(purges, noteCursor, cursor)
+}
+
+// WithUsersCursor is WithCursor for the fleet's log of users' purges.
+func WithUsersCursor(purges []store.Purge, cursor string) []store.Purge {
+	return withNote(purges, noteUsersCursor, cursor)
+}
+
+func withNote(purges []store.Purge, note store.Realm, value string) []store.Purge {
+	return append(slices.Clip(purges), store.Purge{Match: store.MatchTag, Realm: note, Value: value, Soft: true})
 }
 
 // DoubtsSince reports whether a purge numbered after number may be missing from the log.
@@ -65,6 +79,9 @@ func (l *Log) Doubts(e *store.Entry) bool {
 
 // Cursor is the latest cursor given to WithCursor, or "".
 func (l *Log) Cursor() string { return l.notes.Load().Cursor }
+
+// UsersCursor is the latest cursor given to WithUsersCursor, or "".
+func (l *Log) UsersCursor() string { return l.notes.Load().UsersCursor }
 
 // Floor is the number up to which the log has forgotten its purges.
 func (l *Log) Floor() uint64 {

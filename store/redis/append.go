@@ -74,22 +74,22 @@ return 1
 `)
 
 // openLog starts a log if there is none, and returns its last record.
-func (s *Store) openLog(ctx context.Context) (cursor, error) {
-	last, err := openScript.Run(ctx, s.client, []string{s.logKey()}, newEpoch(), newNonce(), s.channel()).Text()
+func (s *stream) openLog(ctx context.Context) (cursor, error) {
+	last, err := openScript.Run(ctx, s.client, []string{s.key}, newEpoch(), newNonce(), s.events).Text()
 	return parseCursor(last), err
 }
 
 // appendRecords adds records to the log, and returns once they have come back and
 // taken effect here, so that they count once and in the log's order.
-func (s *Store) appendRecords(parent context.Context, records []record, timeout time.Duration) error {
+func (s *stream) appendRecords(parent context.Context, records []record, timeout time.Duration) error {
 	for batch := range slices.Chunk(records, appendBatch) {
 		var nonces []string
 		var historyIsDue bool
 		for _, r := range batch {
 			nonce, text := newNonce(), r.encode()
 			ctx, cancel := s.withTimeout(parent, timeout+transferTime(int64(len(text))))
-			due, err := appendScript.Run(ctx, s.client, []string{s.logKey()},
-				newEpoch(), nonce, s.channel(), text, maxRecords, s.logBytes, s.logBytes/historiesPerLog).Bool()
+			due, err := appendScript.Run(ctx, s.client, []string{s.key},
+				newEpoch(), nonce, s.events, text, maxRecords, s.logBytes, s.logBytes/historiesPerLog).Bool()
 			cancel()
 			if err != nil {
 				return err
@@ -106,7 +106,7 @@ func (s *Store) appendRecords(parent context.Context, records []record, timeout 
 	return nil
 }
 
-func (s *Store) readBack(nonces []string, timeout time.Duration) error {
+func (s *stream) readBack(nonces []string, timeout time.Duration) error {
 	arrived := s.awaitApplied(nonces[len(nonces)-1], timeout)
 	if !arrived {
 		if err := s.catchUp(timeout); err != nil {

@@ -29,6 +29,7 @@ type backlog struct {
 
 	mu             sync.Mutex
 	purges, writes purgeSet
+	users          purgeSet // at most the one purge of them all
 	ids            []record
 	idBytes        int
 	unsaved        []record
@@ -77,10 +78,14 @@ func (b *backlog) merge(records []record) (added []record, dropped bool) {
 		fresh := record{Writes: r.Writes}
 		for _, w := range r.Purges {
 			var isNew, kept bool
-			if r.Writes {
+			switch {
+			case w.Plain.Match == store.MatchUser:
+				w = wirePurge{Plain: store.Purge{Match: store.MatchUser}}
+				isNew, _ = b.users.add(w, maxBacklog)
+			case r.Writes:
 				isNew, kept = b.writes.add(w, maxBacklog)
 				dropped = dropped || !kept
-			} else {
+			default:
 				w, isNew = b.addPurge(w)
 			}
 			if isNew {
@@ -96,7 +101,7 @@ func (b *backlog) merge(records []record) (added []record, dropped bool) {
 			added = append(added, fresh)
 		}
 	}
-	b.count.Store(int64(len(b.purges.items) + len(b.writes.items) + len(b.ids) + b.taken))
+	b.count.Store(int64(len(b.users.items) + len(b.purges.items) + len(b.writes.items) + len(b.ids) + b.taken))
 	return added, dropped
 }
 
@@ -158,16 +163,16 @@ func (b *backlog) inherit(records []record, files []string) {
 	b.merge(records)
 }
 
-// take empties the backlog, and returns it with the files that hold it. The caller
-// must then give putBack what it could not send.
+// take empties the backlog, and returns it with the files that hold it. A purge of users
+// comes first. The caller must then give putBack what it could not send.
 func (b *backlog) take() (records []record, files []string) {
 	_ = b.save() // whoever is waiting for that hears of a failure
 	b.saving.Lock()
 	defer b.saving.Unlock()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	records = slices.Concat(b.purges.records(false), b.writes.records(true), b.ids)
-	b.purges, b.writes, b.ids, b.idBytes = purgeSet{}, purgeSet{}, nil, 0
+	records = slices.Concat(b.users.records(false), b.purges.records(false), b.writes.records(true), b.ids)
+	b.users, b.purges, b.writes, b.ids, b.idBytes = purgeSet{}, purgeSet{}, purgeSet{}, nil, 0
 	b.taken = b.size()
 	return records, b.files.take()
 }

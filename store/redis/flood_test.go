@@ -47,9 +47,9 @@ func TestUnrelatedPurgesCostNoPageInRedis(t *testing.T) {
 	barrier(t, b)
 	size, _ := r.Do("MEMORY", "USAGE", "t:{log}", "SAMPLES", 0).Int()
 	assert.Less(t, size, a.redis.logBytes*3/2)
-	first, _ := a.redis.readRange(t.Context(), "-", "+", 1)
+	first, _ := a.redis.purges.readRange(t.Context(), "-", "+", 1)
 	require.Greater(t, first[0].seq, uint64(2), "the log has been trimmed")
-	servers.Until(t, "the history is saved", func() bool { return a.redis.loadHistory(first[0].logID).Floor == 0 })
+	servers.Until(t, "the history is saved", func() bool { return a.redis.purges.loadHistory(first[0].logID).Floor == 0 })
 	saved, _ := r.Do("STRLEN", a.redis.historyKey()).Int()
 	t.Logf("the log takes %d bytes, and the history %d", size, saved)
 
@@ -156,7 +156,7 @@ func TestRecordThatANodeCannotReadPurgesAllItCouldMean(t *testing.T) {
 	} {
 		r, a, b := fleet(t)
 		put(t, a, "/", "page")
-		epoch, seq := a.redis.Head()
+		epoch, seq := a.redis.purges.head()
 		r.Do("XADD", "t:{log}", logID{epoch, seq + 1}.String(), "nonce", "n", "record", text)
 		r.Do("PUBLISH", "t:events", "L") // as an earlier release announces it
 		for _, m := range []*member{a, b} {

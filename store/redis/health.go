@@ -143,12 +143,14 @@ func (s *Store) backgroundTimeout() time.Duration { return max(time.Second, 2*s.
 func (s *Store) watch() {
 	start := sync.OnceFunc(func() { close(s.started) })
 	defer time.AfterFunc(max(startupWait, s.options.Timeout), start).Stop()
+	var calls uint64
 	for s.ctx.Err() == nil {
-		calls := s.breaker.calls.Load()
-		err := s.check()
+		before := calls
+		calls = s.breaker.calls.Load()
+		err := s.check(calls != before)
 		if err != nil {
 			s.openBreaker()
-			err = s.check() // one slow answer is not an outage
+			err = s.check(true) // one slow answer is not an outage
 		}
 		if s.ctx.Err() == nil {
 			s.report(err)
@@ -170,7 +172,7 @@ func (s *Store) rest(calls uint64) {
 		case <-s.ctx.Done():
 			return
 		}
-		if !s.Available() || s.breaker.calls.Load() != calls || s.backlog.size() > 0 || s.inStep.Load() == nil {
+		if !s.Available() || s.breaker.calls.Load() != calls || s.backlog.size() > 0 || s.purges.inStep.Load() == nil {
 			return
 		}
 	}
@@ -191,9 +193,9 @@ func (s *Store) report(err error) {
 	}
 }
 
-// check catches up with the log, replays this node's purges, and closes the
+// check catches up with the logs, replays this node's purges, and closes the
 // breaker if Redis then takes a write in time.
-func (s *Store) check() error {
+func (s *Store) check(busy bool) error {
 	ctx, cancel := s.withTimeout(s.ctx, s.backgroundTimeout())
 	defer cancel()
 	wasOpen := !s.Available()
@@ -202,7 +204,10 @@ func (s *Store) check() error {
 			return err
 		}
 	}
-	if err := s.catchUp(s.backgroundTimeout()); err != nil {
+	if err := s.purges.catchUp(s.backgroundTimeout()); err != nil {
+		return err
+	}
+	if err := s.checkUsers(busy, wasOpen); err != nil {
 		return err
 	}
 	if err := s.replay(); err != nil {

@@ -128,6 +128,7 @@ func (h *history) add(number uint64, r logged) {
 			h.open[subjectHash(p.Match, p.Host, store.URIAlias(p.Value))] = number - h.last().After
 		case store.MatchTag:
 			h.open[subjectHash(p.Match, p.Host, p.Value)] = number - h.last().After
+		case store.MatchUser: // their log keeps no history
 		default:
 			h.addBroad(broadPurge{number, w})
 		}

@@ -14,9 +14,10 @@ type owner struct {
 	Credentialed bool
 }
 
-// ownerOf is empty for a slice, which would crowd the URL's pages out of the list.
+// ownerOf is empty for a slice or a user's entry, which would crowd the URL's pages out
+// of the list.
 func ownerOf(e *store.Entry) []byte {
-	if e.Slice {
+	if e.Slice || e.Key.User != "" {
 		return nil
 	}
 	text, _ := json.Marshal(owner{*e.Key.Site, e.Key.Credentialed}) // only strings and booleans

@@ -14,12 +14,13 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// The messages on the channel, by their first letter.
+// The messages on the channels, by their first letter.
 const (
 	eventRecord     = "R" // then a record's cursor, a line feed and its text
 	eventLog        = "L" // the log has grown; earlier releases send no R before it
 	eventDiscard    = "D" // the log had lost its end, and has been deleted
 	eventWake       = "W" // then a lease's key
+	eventSecret     = "S" // there is a new secret
 	eventInvalidate = "I" // then a host, a space and a URI; only earlier releases send it
 )
 
@@ -31,8 +32,9 @@ func (s *Store) listen() {
 	for s.ctx.Err() == nil {
 		start := time.Now()
 		s.subscribe()
-		wasInStep := s.inStep.Load() != nil
-		s.setInStep(nil)
+		wasInStep := s.purges.inStep.Load() != nil
+		s.purges.setInStep(nil)
+		s.users.setInStep(nil)
 		if wasInStep {
 			signal(s.breaker.recheck)
 		}
@@ -46,7 +48,7 @@ func (s *Store) listen() {
 	}
 }
 
-func (s *Store) setInStep(m *mirror) {
+func (s *stream) setInStep(m *mirror) {
 	s.inStep.Store(m)
 	s.progress.send()
 }
@@ -57,16 +59,16 @@ type listener struct {
 	subscription *goredis.PubSub
 	subscribed   bool
 	pinged       bool
-	candidate    *mirror // in step once the ping returns, since all older events come before that
-	afterRecord  bool    // the last event was a record, which an eventLog repeats
+	candidates   [2]*mirror // of each stream: in step once the ping returns, since all older events come before that
+	afterRecord  bool       // the last event was a record, which an eventLog repeats
 }
 
 // subscribe handles events until the subscription breaks or falls silent.
 func (s *Store) subscribe() {
-	channels := []string{s.channel()}
+	channels := []string{s.usersChannel(), s.channel()}
 	if _, isCluster := s.client.(*goredis.ClusterClient); isCluster {
 		// The first name picks the node. Messages between nodes can be lost unnoticed.
-		channels = []string{s.logKey(), s.channel()}
+		channels = slices.Insert(channels, 0, s.logKey())
 	}
 	ctx, cancel := s.withTimeout(s.ctx, s.backgroundTimeout())
 	l := listener{Store: s, subscription: s.client.Subscribe(ctx, channels...)}
@@ -80,11 +82,18 @@ func (s *Store) subscribe() {
 
 // receive handles one event, or one period of silence.
 func (l *listener) receive() error {
-	if l.subscribed && !l.pinged && l.inStep.Load() != l.mirror.Load() {
-		if err := l.readLog(l.backgroundTimeout(), true); err != nil {
-			return err
+	if l.subscribed && !l.pinged && (!l.purges.isInStep() || !l.users.isInStep()) {
+		for i, log := range l.streams() {
+			l.candidates[i] = log.mirror.Load()
+			if log.inStep.Load() == l.candidates[i] {
+				continue // reading could find the log lost before the subscription has led on
+			}
+			if err := log.readLog(l.backgroundTimeout(), true); err != nil {
+				return err
+			}
+			l.candidates[i] = log.mirror.Load()
 		}
-		l.candidate = l.mirror.Load()
+		l.checkSecretSoon()
 		return l.ping()
 	}
 	patience := pingAfter
@@ -99,16 +108,27 @@ func (l *listener) receive() error {
 	}
 	switch event := received.(type) {
 	case *goredis.Subscription: // whatever was published before it is lost
-		l.subscribed, l.candidate = event.Channel == l.channel(), nil
-		l.setInStep(nil)
+		l.subscribed, l.candidates = event.Channel == l.channel(), [2]*mirror{}
+		l.enterStep()
 		l.wakeups.wakeAll()
 	case *goredis.Pong:
 		l.pinged = false
-		l.setInStep(l.candidate)
+		l.enterStep()
 	case *goredis.Message:
-		return l.handle(event.Payload)
+		if event.Channel == l.users.events {
+			return l.handle(l.users, event.Payload)
+		}
+		return l.handle(l.purges, event.Payload)
 	}
 	return err
+}
+
+func (s *Store) streams() [2]*stream { return [...]*stream{s.purges, s.users} }
+
+func (l *listener) enterStep() {
+	for i, log := range l.streams() {
+		log.setInStep(l.candidates[i])
+	}
 }
 
 func (l *listener) ping() error {
@@ -118,13 +138,15 @@ func (l *listener) ping() error {
 	return l.subscription.Ping(ctx)
 }
 
-func (l *listener) handle(event string) error {
+func (l *listener) handle(log *stream, event string) error {
 	kind, text := event[:min(1, len(event))], event[min(1, len(event)):]
 	repeats := l.afterRecord
 	l.afterRecord = false
 	switch kind {
 	case eventWake:
 		l.wakeups.wake(text)
+	case eventSecret:
+		l.checkSecretSoon()
 	case eventInvalidate:
 		// A fetch that is under way may yet put the old page in Redis, so it needs a record.
 		if host, uri, _ := strings.Cut(text, " "); l.node.Holds(host, uri) {
@@ -134,10 +156,10 @@ func (l *listener) handle(event string) error {
 	case eventRecord:
 		place, body, _ := strings.Cut(text, "\n")
 		l.afterRecord = body != ""
-		return l.take(logged{parseCursor(place), decodeRecord(body)})
+		return log.take(logged{parseCursor(place), log.decode(body)})
 	case eventLog, eventDiscard:
 		if !repeats {
-			return l.readLog(l.backgroundTimeout(), true)
+			return log.readLog(l.backgroundTimeout(), true)
 		}
 	}
 	return nil
@@ -145,22 +167,22 @@ func (l *listener) handle(event string) error {
 
 // take applies a record that came by the subscription if it is the next one, and
 // otherwise reads the log.
-func (l *listener) take(r logged) error {
-	err := l.exclusively(5*l.backgroundTimeout(), func() error {
-		m := l.mirror.Load()
+func (s *stream) take(r logged) error {
+	err := s.exclusively(5*s.backgroundTimeout(), func() error {
+		m := s.mirror.Load()
 		head := m.head.Load()
 		follows := r.logID == logID{head.epoch, head.seq + 1} || r.seq == 1 && r.epoch != head.epoch && !slices.Contains(m.earlier, r.epoch)
 		switch {
 		case m.applied(r.nonce):
-		case follows && l.inStep.Load() == m:
-			l.apply(m, r)
+		case follows && s.inStep.Load() == m:
+			s.apply(m, r)
 		default:
 			return errLogLost
 		}
 		return nil
 	})
 	if errors.Is(err, errLogLost) {
-		return l.readLog(l.backgroundTimeout(), true)
+		return s.readLog(s.backgroundTimeout(), true)
 	}
 	return err
 }

@@ -170,6 +170,7 @@ func (l *lasting) Put(_ context.Context, e *store.Entry) error {
 }
 
 func (l *lasting) Delete(context.Context, *store.Entry) error { return nil }
+func (l *lasting) Skip(purgelog.Record) bool                  { return false }
 func (l *lasting) Trim(uint64) error                          { return nil }
 
 func (l *lasting) Append(r purgelog.Record) error {

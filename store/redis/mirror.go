@@ -15,7 +15,7 @@ import (
 const maxNonces = 4096
 
 // mirror is this node's copy of the fleet's log, without a gap. Entries in Redis
-// are compared with it. Only the holder of Store.syncing changes it.
+// are compared with it. Only the holder of stream.syncing changes it.
 type mirror struct {
 	head    atomic.Pointer[cursor]
 	earlier []uint64 // epochs that the node has left behind
@@ -74,14 +74,14 @@ func (m *mirror) applied(nonce string) bool {
 	return m.nonces[0][nonce] || m.nonces[1][nonce]
 }
 
-// since is purgelog.Log.Since for an entry from Redis. One from a part of the
-// log that the mirror lacks counts as purged.
-func (m *mirror) since(e *store.Entry) (purged bool, softAt time.Time) {
+// since is purgelog.Log.Since for an entry from Redis whose fetch began at a record.
+// One from a part of the log that the mirror lacks counts as purged.
+func (m *mirror) since(at logID, e *store.Entry) (purged bool, softAt time.Time) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	number, known := m.history.number(logID{e.Position.Epoch, e.Position.Seq})
+	number, known := m.history.number(at)
 	switch {
-	case !known || e.Position.Epoch == 0: // a node that has never reached Redis has no epoch
+	case !known || at.epoch == 0: // a node that has never reached Redis has no epoch
 		return true, time.Time{}
 	case number < m.recent.Floor():
 		return m.history.purgedSince(number, &e.Key, e.Tags), time.Time{}
@@ -90,7 +90,13 @@ func (m *mirror) since(e *store.Entry) (purged bool, softAt time.Time) {
 }
 
 // Head implements store.Fleet.
-func (s *Store) Head() (epoch, seq uint64) {
+func (s *Store) Head() (p store.Position) {
+	p.Epoch, p.Seq = s.purges.head()
+	p.UsersEpoch, p.UsersSeq = s.users.head()
+	return p
+}
+
+func (s *stream) head() (epoch, seq uint64) {
 	head := s.mirror.Load().head.Load()
 	return head.epoch, head.seq
 }
@@ -102,13 +108,16 @@ func (s *Store) checkPurges(e *store.Entry) (purged bool) {
 	if e.Kind == store.HitForMiss {
 		return false
 	}
-	if epoch, seq := s.Head(); e.Position.Epoch == epoch && e.Position.Seq > seq {
+	at := &e.Position
+	return s.backlog.size() > 0 || s.purges.purgedSince(logID{at.Epoch, at.Seq}, e) ||
+		e.Key.User != "" && s.users.purgedSince(logID{at.UsersEpoch, at.UsersSeq}, e)
+}
+
+func (s *stream) purgedSince(at logID, e *store.Entry) bool {
+	if epoch, seq := s.head(); at.epoch == epoch && at.seq > seq {
 		_ = s.catchUp(s.options.Timeout) // if it fails, the entry stays ahead of the log
 	}
-	if s.backlog.size() > 0 {
-		return true
-	}
-	purged, softAt := s.mirror.Load().since(e)
+	purged, softAt := s.mirror.Load().since(at, e)
 	if !softAt.IsZero() {
 		e.Expire(softAt)
 	}
@@ -117,7 +126,7 @@ func (s *Store) checkPurges(e *store.Entry) (purged bool) {
 
 // apply updates the mirror before the node's own log. A read takes its local
 // position before it looks at the mirror, so it meets each purge in at least one.
-func (s *Store) apply(m *mirror, records ...logged) {
+func (s *stream) apply(m *mirror, records ...logged) {
 	var purges []store.Purge
 	for i, r := range records {
 		m.add(r)
@@ -136,7 +145,7 @@ func (s *Store) apply(m *mirror, records ...logged) {
 		// hears of those without purges now and then, to keep its cursor in the log.
 		due := len(purges) > 0 && i == len(records)-1
 		if due || len(purges) >= 10*recordItems || r.seq%1024 == 1 {
-			_ = s.node.Hear(purges, r.String()) // they take effect in any case
+			_ = s.hear(purges, r.String()) // they take effect in any case
 			purges = nil
 		}
 	}

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -13,7 +14,15 @@ import (
 // Purge implements store.Fleet. It is tried even while the breaker is open: a
 // Redis that is only full still carries purges.
 func (s *Store) Purge(purges []store.Purge) error {
-	err := s.publish(recordsOf(convert(purges, toWire), false))
+	var ofUsers, others []wirePurge
+	for _, p := range purges {
+		if p.Match == store.MatchUser {
+			ofUsers = append(ofUsers, toWire(p))
+		} else {
+			others = append(others, toWire(p))
+		}
+	}
+	err := cmp.Or(s.publish(recordsOf(others, false)), s.publishUsers(ofUsers))
 	if err != nil {
 		_ = s.node.Purge(purges) // it takes effect in any case
 	}
@@ -34,7 +43,7 @@ func (s *Store) Announce(ids IDs) error {
 
 // publish sends records to the fleet now or, failing that, when Redis returns.
 func (s *Store) publish(records []record) error {
-	if err := s.appendRecords(s.ctx, records, s.options.Timeout); err == nil {
+	if err := s.purges.appendRecords(s.ctx, records, s.options.Timeout); err == nil {
 		return nil
 	}
 	return s.postpone(records)
@@ -45,7 +54,7 @@ func (s *Store) publish(records []record) error {
 func (s *Store) Invalidate(host, uri string, soft bool) {
 	p := store.Purge{Match: store.MatchURI, Host: host, Value: uri, Soft: soft}
 	records := recordsOf([]wirePurge{toWire(p)}, true)
-	err := s.call(0, func(ctx context.Context) error { return s.appendRecords(ctx, records, s.options.Timeout) })
+	err := s.call(0, func(ctx context.Context) error { return s.purges.appendRecords(ctx, records, s.options.Timeout) })
 	if err == nil {
 		return
 	}
@@ -97,8 +106,11 @@ func (s *Store) replay() error {
 		return nil
 	}
 	for len(records) > 0 {
-		batch := records[:min(len(records), appendBatch)]
-		if err := s.appendRecords(s.ctx, batch, s.backgroundTimeout()); err != nil {
+		log, batch := s.purges, records[:min(len(records), appendBatch)]
+		if records[0].isOfUsers() {
+			log, batch = s.users, records[:1]
+		}
+		if err := log.appendRecords(s.ctx, batch, s.backgroundTimeout()); err != nil {
 			s.backlog.putBack(records, files)
 			return err
 		}

@@ -40,6 +40,10 @@ func recordsOf(purges []wirePurge, writes bool) (records []record) {
 	return records
 }
 
+func (r record) isOfUsers() bool {
+	return len(r.Purges) > 0 && r.Purges[0].Plain.Match == store.MatchUser
+}
+
 func (r record) encode() []byte {
 	text, _ := json.Marshal(r) // only strings and booleans
 	return text

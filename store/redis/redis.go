@@ -37,18 +37,14 @@ type Store struct {
 	running sync.WaitGroup
 	started chan struct{} // closed after the first contact, or startupWait
 
-	breaker breaker
-	mirror  atomic.Pointer[mirror]
-	// inStep is the mirror, while the subscription is known to bring every record
-	// that follows it. Only then does losing the log lose no purge.
-	inStep      atomic.Pointer[mirror]
-	caughtUp    atomic.Bool   // the node has reached the end of the log at least once
-	syncing     chan struct{} // a lock on writing the mirror, which can be waited for with a deadline
-	progress    broadcast     // of the mirror or inStep
-	saveHistory chan struct{}
-	lately      recentReads
-	backlog     backlog
-	wakeups     wakeups
+	breaker       breaker
+	purges, users *stream
+	userPurges    userQueue
+	secret        secret
+	userBytes     allowance
+	lately        recentReads
+	backlog       backlog
+	wakeups       wakeups
 
 	// Tests make these smaller.
 	idleCheck time.Duration
@@ -70,16 +66,15 @@ func Open(options Options, logger *zap.Logger, onIDs func(IDs)) (*Store, error) 
 		logger:  logger.With(zap.String("address", options.Address())),
 		onIDs:   onIDs,
 		started: make(chan struct{}),
-		syncing: make(chan struct{}, 1),
 		breaker: breaker{recheck: make(chan struct{}, 1)},
 
-		saveHistory: make(chan struct{}, 1),
-		idleCheck:   idleCheck,
-		logBytes:    maxLogBytes,
+		idleCheck: idleCheck,
+		logBytes:  maxLogBytes,
 	}
 	s.backlog.files.directory = options.pendingDirectory()
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.mirror.Store(newMirror(newHistory(logID{}), logID{}))
+	s.purges, s.users = s.newStream(s.logKey(), s.channel()), s.newStream(s.usersKey(), s.usersChannel())
+	s.purges.saveHistory = make(chan struct{}, 1)
 	s.lastVary.Store(new(string))
 	return s, nil
 }
@@ -87,6 +82,8 @@ func Open(options Options, logger *zap.Logger, onIDs func(IDs)) (*Store, error) 
 // Join implements store.Fleet. It connects in the background.
 func (s *Store) Join(node store.Node) {
 	s.node = node
+	s.purges.hear, s.purges.cursor, s.purges.doubt = node.Hear, node.Cursor, s.doubtEverything
+	s.users.hear, s.users.cursor, s.users.doubt = node.HearOfUsers, node.UsersCursor, func(cursor) { s.dropUsers() }
 	open.Store(s, nil)
 	if err := s.backlog.adopt(); err != nil {
 		s.logger.Error("some purges that were pending before the restart cannot be read; purge again", zap.Error(err))
@@ -94,12 +91,12 @@ func (s *Store) Join(node store.Node) {
 	hasPast := node.PurgeSeq() > 0
 	s.running.Go(s.watch)
 	s.running.Go(s.listen)
-	s.running.Go(s.keepHistory)
+	s.running.Go(s.purges.keepHistory)
 	if !hasPast {
 		return
 	}
 	<-s.started
-	if !s.caughtUp.Load() {
+	if !s.purges.caughtUp.Load() {
 		node.Doubt()
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -53,7 +54,7 @@ func start(t testing.TB, options Options, cache tiered.Options) *member {
 func (m *member) awaitUp(t testing.TB) {
 	t.Helper()
 	servers.Until(t, "Redis is up", func() bool {
-		return m.Available() && m.Health().PendingPurges == 0 && m.redis.inStep.Load() == m.redis.mirror.Load()
+		return m.Available() && m.Health().PendingPurges == 0 && m.redis.purges.isInStep() && m.redis.users.isInStep()
 	})
 }
 
@@ -235,7 +236,7 @@ func TestEveryEntryExpiresAndNothingSweeps(t *testing.T) {
 	for _, key := range keys {
 		ttl, _ := r.Do("PTTL", key).Int()
 		size, _ := a.redis.client.MemoryUsage(t.Context(), key).Result()
-		assert.Equal(t, key == a.redis.logKey(), ttl == -1, key)
+		assert.Equal(t, slices.Contains([]string{a.redis.logKey(), a.redis.usersKey(), a.redis.secretKey()}, key), ttl == -1, key)
 		assert.Less(t, size, int64(5000), "bodies are compressed")
 	}
 	r.Do("CONFIG", "RESETSTAT")
@@ -282,7 +283,7 @@ func TestEvictingAnyKeyBringsNothingBack(t *testing.T) {
 		put(t, a, "/", "old")
 		require.NoError(t, b.Purge(everything))
 		keys, _ := r.Do("EVAL", "local keys = redis.call('KEYS', '*'); table.sort(keys); return keys", 0).StringSlice()
-		require.Len(t, keys, 4)
+		require.Len(t, keys, 6)
 		r.Do("DEL", keys[victim])
 		assert.Empty(t, storetest.Read(t, node(t, r.URL(), "t:"), "/", ""), keys[victim])
 	}
@@ -326,11 +327,12 @@ func TestLogThatLostItsTailIsDiscarded(t *testing.T) {
 }
 
 // cutOff keeps a node from Redis until the returned function is called.
-func cutOff(t *testing.T, r *servers.Redis) (s *member, restore func()) {
+func cutOff(t *testing.T, r *servers.Redis, more ...string) (s *member, restore func()) {
 	r.Do("ACL", "SETUSER", "cut", "on", ">p", "~*", "&*", "+@all")
 	s = node(t, "redis://cut:p@"+r.Address(), "t:")
-	put(t, s, "/mine", "page")
-	put(t, s, "/other", "page")
+	for _, uri := range append(more, "/mine", "/other") {
+		put(t, s, uri, "page")
+	}
 	r.Do("ACL", "SETUSER", "cut", "off")
 	r.Do("CLIENT", "KILL", "USER", "cut")
 	servers.Until(t, "the node is cut off", func() bool { return s.Health().Cause != "" })

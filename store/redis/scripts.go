@@ -32,8 +32,11 @@ func (s *Store) keysOf(key *store.Key) []string {
 func (s *Store) logKey() string     { return s.options.Prefix + "{log}" }
 func (s *Store) probeKey() string   { return s.logKey() + ":probe" }
 func (s *Store) historyKey() string { return s.logKey() + ":history" }
+func (s *Store) usersKey() string   { return s.logKey() + ":users" }
+func (s *Store) secretKey() string  { return s.logKey() + ":secret" }
 
-func (s *Store) channel() string { return s.options.Prefix + "events" }
+func (s *Store) channel() string      { return s.options.Prefix + "events" }
+func (s *Store) usersChannel() string { return s.options.Prefix + "users" }
 
 func fieldOf(v store.Variant) string { return base64.RawURLEncoding.EncodeToString(v[:]) }
 

@@ -86,6 +86,9 @@ func (s *Store) entryOf(found []any, keys []string, m store.Meta) (*store.Entry,
 		s.logger.Debug("ignoring a value", zap.String("key", keys[1]), zap.Error(err))
 		return nil, nil
 	}
+	if e.Key.User != m.Key.User {
+		return nil, nil
+	}
 	s.lately.note(e.Key.Host, e.Key.URI)
 	purged := s.checkPurges(e)
 	if purged {
@@ -137,6 +140,13 @@ func (s *Store) write(ctx context.Context, e *store.Entry, held *lease) (sent bo
 	value, err := store.Encode(ctx, e)
 	if err != nil {
 		return false, err
+	}
+	if e.Key.User != "" {
+		retention = min(retention, userRetention)
+		fits := s.userBytes.spend(int64(len(value))+keyOverhead, retention, s.node.MaxSize()/2)
+		if !fits {
+			return false, nil
+		}
 	}
 	s.node.Account().Add(int64(len(value)))
 	defer s.node.Account().Add(-int64(len(value)))

@@ -48,9 +48,11 @@ type Open func(t *testing.T) (s Cache, reader func() Cache)
 
 var site = &store.Site{ID: "example.com:443", Name: "blog", Secure: true}
 
-// Key is a key on example.com.
+// Key is a key on example.com. It is one user's if "@" and a name follow the URI.
 func Key(uri string) *store.Key {
-	return &store.Key{ID: "key " + uri, Host: "example.com", URI: uri, Site: site}
+	key := &store.Key{ID: "key " + uri, Host: "example.com", Site: site}
+	key.URI, key.User, key.Credentialed = strings.Cut(uri, "@")
+	return key
 }
 
 // Selecting is the selector of a request whose varied fields have this value.
@@ -144,6 +146,7 @@ func Run(t *testing.T, open Open) {
 	for name, check := range map[string]func(contract){
 		"keeps an entry whole": keepsWhole, "variants": variants, "newer wins": newerWins, "kinds replace each other": kinds,
 		"retention": retention, "purges": purges, "purges reach fetches under way": underWay, "lock": lock,
+		"users": users,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, reader := open(t)
@@ -165,6 +168,29 @@ func keepsWhole(c contract) {
 	c.Delete(want)
 	c.Flush(c.Context())
 	assert.Empty(c, Read(c, c.reader(), want.Key.URI, ""))
+}
+
+func users(c contract) {
+	for _, uri := range []string{"/a", "/a@ann", "/b@ann", "/a@bob", "/b@bob", "/c@bob"} {
+		c.put(uri, uri, Tagged("of"+uri))
+	}
+	c.put("/gone@ann", "gone", negative)
+	e, _ := c.reader().Get(c.Context(), Key("/a@bob"), Selecting(""))
+	require.NotNil(c, e)
+	assert.Equal(c, *Key("/a@bob"), e.Key)
+
+	underWay := Page(c, "/c@ann", "old")
+	require.NoError(c, c.Purge(store.PurgeOfUser("ann")))
+	assert.ErrorIs(c, c.Put(underWay), store.ErrPurged)
+	c.put("/b@ann", "new")
+	c.has("/a", "/a", "/a@ann", "", "/b@ann", "new", "/gone@ann", "", "/a@bob", "/a@bob")
+
+	c.Invalidate("example.com", "/b")
+	require.NoError(c, c.Purge([]store.Purge{{Match: store.MatchTag, Value: "of/c@bob"}}))
+	c.has("/b@ann", "", "/b@bob", "", "/c@bob", "", "/a@bob", "/a@bob")
+
+	require.NoError(c, c.Purge(store.PurgeOfUser("")))
+	c.has("/a", "/a", "/a@bob", "")
 }
 
 func variants(c contract) {

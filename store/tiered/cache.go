@@ -6,7 +6,6 @@ package tiered
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -40,7 +39,7 @@ type Cache struct {
 	disk   Disk // nil unless one of the lower tiers is a Disk
 	fleet  store.Fleet
 	loads  singleflight.Group
-	secret atomic.Pointer[[32]byte]
+	secret *[32]byte // for a node on its own
 }
 
 // New returns a cache, and joins its fleet in the background.
@@ -49,18 +48,19 @@ func New(options Options) *Cache {
 	if c.log == nil {
 		c.log = purgelog.New(0)
 	}
-	c.secret.Store(store.NewSecret())
+	c.secret = store.NewSecret()
 	c.memory = memory.New(options.MaxSize, c.log)
 	for _, tier := range options.Tiers {
 		c.lower = append(c.lower, newLowerTier(c, tier, options.MaxSize))
 		if disk, ok := tier.(Disk); ok {
-			c.disk = disk
+			c.disk, c.secret = disk, disk.Secret()
 		}
 	}
 	if c.fleet != nil {
 		c.fleet.Join(node{c.memory, c})
 	} else if c.log.Cursor() != "" { // the node has left a fleet, and may not have heard its last purges
-		_ = c.memory.Purge(purgelog.WithCursor(purgelog.Doubt(), "")) // it takes effect in any case
+		purges := append(purgelog.Doubt(), store.PurgeOfUser("")...)
+		_ = c.memory.Purge(purgelog.WithUsersCursor(purgelog.WithCursor(purges, ""), "")) // it takes effect in any case
 	}
 	return c
 }
@@ -70,7 +70,12 @@ func (c *Cache) Memory() *memory.Store { return c.memory }
 
 // Secret is the key of the digests in Key.User. The pointer changes only when the
 // key does. It is nil while the node has yet to learn its fleet's.
-func (c *Cache) Secret() *[32]byte { return c.secret.Load() }
+func (c *Cache) Secret() *[32]byte {
+	if c.fleet != nil {
+		return c.fleet.Secret()
+	}
+	return c.secret
+}
 
 // Account counts the memory that comes out of the first tier's size.
 func (c *Cache) Account() *store.Account { return c.memory.Account() }

@@ -190,7 +190,7 @@ type slowFleet struct {
 
 func (*slowFleet) Join(store.Node)        {}
 func (*slowFleet) Close()                 {}
-func (*slowFleet) Head() (uint64, uint64) { return 0, 0 }
+func (*slowFleet) Head() store.Position   { return store.Position{} }
 func (f *slowFleet) Release(*store.Entry) { f.released.Add(1) }
 
 func (f *slowFleet) Lock(context.Context, store.Claim) (store.Lease, *store.Entry, error) {

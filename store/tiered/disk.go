@@ -16,6 +16,8 @@ type Disk interface {
 	URLIndex
 	// MaxBody is the size of the largest body that it takes, or 0 while it is off.
 	MaxBody() int64
+	// Secret is a key for users' digests that lasts as long as its entries.
+	Secret() *[32]byte
 }
 
 // MaxDiskBody is the size of the largest body that may be stored in DiskOnly

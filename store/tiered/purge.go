@@ -11,6 +11,9 @@ import (
 // Purge removes or expires all that matches, in every tier and on every node,
 // including what fetches under way will bring. Its cost does not depend on how much
 // that is. After an error, the purge has still taken effect on this node.
+//
+// Purges of users that come by themselves may be as many as visitors like. They
+// never cost a shared entry.
 func (c *Cache) Purge(purges []store.Purge) error {
 	if c.fleet != nil {
 		return c.fleet.Purge(purges)
@@ -80,6 +83,14 @@ func (n node) Hear(purges []store.Purge, cursor string) error {
 
 // Cursor implements store.Node.
 func (n node) Cursor() string { return n.cache.log.Cursor() }
+
+// HearOfUsers implements store.Node.
+func (n node) HearOfUsers(purges []store.Purge, cursor string) error {
+	return n.Purge(purgelog.WithUsersCursor(purges, cursor))
+}
+
+// UsersCursor implements store.Node.
+func (n node) UsersCursor() string { return n.cache.log.UsersCursor() }
 
 // Doubt implements store.Node.
 func (n node) Doubt() {

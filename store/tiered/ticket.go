@@ -26,10 +26,11 @@ type ticket struct {
 func (c *Cache) Begin(key *store.Key) store.Ticket {
 	t := &ticket{cache: c, key: *key}
 	c.memory.Expect(key)
-	t.position.Local = c.log.Head()
+	local := c.log.Head()
 	if c.fleet != nil {
-		t.position.Epoch, t.position.Seq = c.fleet.Head()
+		t.position = c.fleet.Head()
 	}
+	t.position.Local = local
 	return t
 }
 
