@@ -22,7 +22,7 @@ func TestNodesAgreeOnASecretWhateverRedisLoses(t *testing.T) {
 	assert.Equal(t, *first, *b.Secret())
 
 	r.Do("FLUSHALL")
-	servers.Until(t, "the secret is back", func() bool { return r.Do("GET", a.redis.secretKey()).Val() == fmt.Sprintf("%x", *first) })
+	servers.Until(t, "the secret is back", func() bool { return r.Says(fmt.Sprintf("%x", *first), "MGET", a.redis.secretKey()) })
 	assert.Same(t, first, a.Secret())
 
 	put(t, a, "/@ann", "page")
