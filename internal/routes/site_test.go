@@ -135,7 +135,11 @@ func (s site) get(target string, fields ...string) *httptest.ResponseRecorder {
 // newOrigin starts a server that always answers with this status and these
 // field names and values. It returns the address.
 func newOrigin(t *testing.T, status int, fields ...string) string {
-	origin := httptest.NewServer(answer(status, fields...))
+	origin := httptest.NewUnstartedServer(answer(status, fields...))
+	// If a request gets an idle connection while it dials, Caddy's dialer reads the
+	// request's variables too late, and races with the routes that replace the response.
+	origin.Config.SetKeepAlivesEnabled(false)
+	origin.Start()
 	t.Cleanup(origin.Close)
 	return origin.Listener.Addr().String()
 }
