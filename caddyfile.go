@@ -126,7 +126,7 @@ func (p *parser) block(name string, options syntax) error {
 			}
 		default:
 			if args := p.RemainingArgs(); slices.Contains(args, "") || !o.read(args) || p.NextBlock(p.Nesting()) {
-				return p.Errf("%s: write `%s %s`", word, word, o.usage)
+				return p.Errf("%s: write `%s`", word, strings.TrimSpace(word+" "+o.usage))
 			}
 		}
 		if err := p.check(); err != nil {
@@ -199,11 +199,13 @@ func (p *parser) cacheSyntax() syntax {
 		"queue_timeout":        one("<duration>", &o.QueueTimeout),
 
 		"bypass":                 {parse: p.parseBypass},
-		"credentials":            one("private|shared", &o.Credentials),
+		"credentials":            one("private|shared|per_user", &o.Credentials),
+		"post":                   p.matcher(&o.Post),
+		"graphql":                p.matcher(&o.GraphQL),
 		"ignore_request_headers": list("<name>...", &o.IgnoreRequestHeaders),
 		"ignore_cookies":         list("<name>...", &o.IgnoreCookies),
 		"bypass_cookies":         list("<name>...", &o.BypassCookies),
-		"ignore_query":           list("<name>...", &o.IgnoreQuery),
+		"ignore_query":           {parse: p.parseIgnoreQuery},
 		"sort_query":             onOff(&o.SortQuery),
 		"key_headers":            list("<name>...", &o.KeyHeaders),
 		"key_cookies":            list("<name>...", &o.KeyCookies),
@@ -260,6 +262,26 @@ func (p *parser) parseBypass() error {
 	}
 	*p.Dispenser = line
 	return p.matcher(&p.options.Bypass).parse()
+}
+
+func (p *parser) parseIgnoreQuery() error {
+	o, names, forward := &p.options, p.RemainingArgs(), false
+	if len(names) == 0 || slices.Contains(names, "") {
+		return p.Err("ignore_query: write `ignore_query <name>...`")
+	}
+	err := p.block("ignore_query", syntax{"forward": {read: func(args []string) bool {
+		forward = true
+		return len(args) == 0
+	}}})
+	if i := slices.Index(names, "off"); i >= 0 {
+		o.IgnoreQuery, o.ForwardQuery, names = append(o.IgnoreQuery, "off"), nil, names[i+1:]
+	}
+	if forward {
+		o.ForwardQuery = append(o.ForwardQuery, names...)
+	} else {
+		o.IgnoreQuery = append(o.IgnoreQuery, names...)
+	}
+	return err
 }
 
 func (p *parser) parseStore() error {

@@ -31,6 +31,7 @@ type forwarding struct {
 	fill       *sharedRequest  // set for a probe
 	seek       *seek           // set for a probe whose response others could share
 	afterWrite func(status int)
+	user       []userEntries // what a 401 drops
 	sample     *advice.Sample
 	status     int
 	standIn    *store.Entry // the page that the client gets in place of a failure
@@ -82,7 +83,10 @@ func (q *request) newForwarding() *forwarding {
 	case q.access == passed:
 		fw.afterWrite = q.watchWrite()
 	case q.access != private:
-		fw.exchange = q.h.block.Begin(q.h.cache, &q.key, q.r, q.sent.URL.Path, q.w.Header())
+		fw.exchange = q.begin()
+	}
+	if fw.afterWrite == nil {
+		fw.user = q.userEntries()
 	}
 	if q.access == assetsOnly {
 		fw.sample = q.sampleCookies()
@@ -140,6 +144,8 @@ func (fw *forwarding) Head(status int, err error) (relay bool) {
 	fw.turn.Release() // from here the client sets the pace
 	if fw.afterWrite != nil {
 		fw.afterWrite(status)
+	} else if status == http.StatusUnauthorized {
+		dropUsers(fw.user...)
 	}
 	out := q.forwarded()
 	if fw.exchange != nil {

@@ -18,7 +18,7 @@ type state uint8
 const (
 	classify state = iota // what may the request share?       -> lookup, guard, forward
 	lookup                // is a fresh entry in memory?       -> deliver, guard
-	guard                 // does the Bloom guard let it by?   -> load, forward, reject
+	guard                 // is it a read that may go on?      -> deliver, load, forward, reject
 	load                  // is there one in another tier?     -> deliver, wait, forward, reject
 	wait                  // take the lock or wait for it      -> deliver, load, wait, forward, reject
 	forward               // go to the origin as it was sent   -> deliver, reject
@@ -70,7 +70,7 @@ func (q *request) classify() state {
 		return done
 	}
 	q.visitor = h.keys.Scan(r, q.buffers.keyed[:])
-	if !isRead(r.Method) || !isRead(q.sent.Method) {
+	if !q.classifyMethod() {
 		return q.pass(outcome.Method)
 	}
 	guarded, refusal := h.plan.Trace(r)
@@ -94,6 +94,9 @@ func (q *request) classify() state {
 func (q *request) lookup() state {
 	q.now = monotonicNow()
 	q.entry, q.vary = q.h.cache.Lookup(q.id, q.variant, q.now)
+	if q.entry != nil && q.effect == unparsed {
+		q.markRead()
+	}
 	if q.mayHit() {
 		return q.hit()
 	}
@@ -101,7 +104,16 @@ func (q *request) lookup() state {
 }
 
 func (q *request) guard() state {
+	if !q.onlyReads() {
+		return q.pass(outcome.NotQuery)
+	}
 	q.completeKey()
+	if q.secret != nil && q.key.User == "" {
+		q.access, q.reason = private, outcome.Credentials
+	}
+	if q.reduce() && q.mayHit() {
+		return q.hit()
+	}
 	q.arrived, q.purgeSeq = time.Now(), q.h.cache.PurgeSeq()
 	// A stored response shows that the id exists, or else answers for itself.
 	known := q.entry != nil && (q.entry.Kind == store.Page || q.entry.Kind == store.Negative && q.access == shared)
@@ -123,6 +135,12 @@ func (q *request) load() state {
 		if vary != "" {
 			q.vary = vary
 		}
+		if q.learnFromTier() {
+			return load
+		}
+	}
+	if e := q.entry; e != nil && e.Kind != store.HitForMiss && !q.admits(&e.Meta) {
+		q.entry = nil
 	}
 	q.now = monotonicNow()
 	if q.mayHit() {
@@ -153,7 +171,7 @@ func (q *request) load() state {
 
 func (q *request) mayHit() bool {
 	e := q.entry
-	return e != nil && e.Kind != store.HitForMiss && e.Remaining(q.now) > 0 && q.canUse(&e.Meta) && !q.clientForbids(e, q.now)
+	return e != nil && e.Kind != store.HitForMiss && e.Remaining(q.now) > 0 && q.canUse(&e.Meta) && q.admits(&e.Meta) && !q.clientForbids(e, q.now)
 }
 
 // canUse reports whether a shared response with the request's key and variant is

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
@@ -94,11 +93,9 @@ func (q *request) sharedFetchIsGuarded() bool {
 	if len(q.h.plan.Guards) == 0 {
 		return false
 	}
-	fetched, cancel := detach.Request(q.r, nil, q.h.plan, q.h.keys.Share)
+	fetched, cancel := q.detach(nil)
 	defer cancel()
-	if q.stale != nil {
-		rules.AskIfChanged(fetched.Header, q.stale.Header.Fields())
-	}
+	askIfChanged(fetched, q.stale)
 	guarded, _ := q.h.plan.Trace(fetched)
 	return guarded
 }
@@ -268,7 +265,7 @@ func (q *request) chooseAsWaiter(f *fetch.Fetch, a *fetch.Response) choice {
 		return lookAgain
 	case a.Share == fetch.Everyone && q.variant(a.Meta.Vary) != a.Meta.Variant:
 		return lookAgain
-	case a.Share == fetch.Everyone && q.canUse(&a.Meta):
+	case a.Share == fetch.Everyone && q.canUse(&a.Meta) && q.admits(&a.Meta):
 		return takeResponse
 	case q.access != shared:
 	case a.Share == fetch.RetryOnce && !q.waiting.retried:

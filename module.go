@@ -23,6 +23,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/edits"
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/field"
+	"github.com/breakwater-cache/breakwater/internal/graphql"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/purge"
@@ -54,6 +55,7 @@ type Handler struct {
 	settings *config.Settings
 
 	bypass, onWrite, onWriteByGET routes.Matchers
+	post, graphQL                 routes.Matchers
 	guards                        []*bloomGuard
 	writes                        purge.Merger
 	application                   edits.Application // nil unless a preset knows its edits
@@ -69,6 +71,7 @@ type Handler struct {
 	queryFilter string // equal for blocks that filter queries alike
 
 	keys      *keys.Builder
+	documents *graphql.Documents // nil without `graphql`
 	block     admit.Block
 	fetching  fetch.Config
 	responder respond.Responder
@@ -127,6 +130,14 @@ func (h *Handler) loadMatchers(ctx caddy.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("bypass: %w", err)
 	}
+	h.post, err = routes.LoadMatchers(ctx, h.Post)
+	if err != nil {
+		return fmt.Errorf("post: %w", err)
+	}
+	h.graphQL, err = routes.LoadMatchers(ctx, h.GraphQL)
+	if err != nil {
+		return fmt.Errorf("graphql: %w", err)
+	}
 	h.application = edits.Of(h.Preset)
 	h.onWrite, err = routes.LoadMatchers(ctx, h.settings.Purge.OnWrite)
 	if err != nil {
@@ -160,6 +171,7 @@ func (h *Handler) inherit(places map[*Handler][]routes.Place) error {
 	if !h.written.BypassOff {
 		h.bypass = h.bypass.Or(parent.bypass)
 	}
+	h.post, h.graphQL = h.post.Or(parent.post), h.graphQL.Or(parent.graphQL)
 	h.onWrite = h.onWrite.Or(parent.onWrite)
 	h.application = cmp.Or(h.application, parent.application)
 	h.guards = slices.Concat(h.guards[:len(h.written.Bloom)], parent.guards)
@@ -210,6 +222,10 @@ func (h *Handler) start(name, site string, plan *routes.Plan) {
 	h.counters = share(h.app, name, func() *stats.Counters { return stats.New(name) })
 	h.cookies = share(h.app, string(h.scope()), advice.NewCookies)
 	h.churn = share(h.app, string(h.scope()), func() *advice.Headers { return new(advice.Headers) })
+	if !h.graphQL.Empty() {
+		h.documents = share(h.app, "", graphql.NewDocuments)
+	}
+	h.warnOfKeyedCredentials()
 	h.startLimits()
 	for _, g := range h.guards {
 		g.start(h, name)

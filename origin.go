@@ -3,6 +3,8 @@ package breakwater
 import (
 	"context"
 	"net/http"
+	"net/url"
+	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -12,9 +14,9 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/admit"
 	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/fetch"
+	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
-	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
 )
 
@@ -67,6 +69,11 @@ type sharedRequest struct {
 	cancel   context.CancelFunc
 	turn     turn
 	forAsset bool // it is made because visitors with cookies want the response
+
+	// These are for No-Vary-Search. openID is nil unless the key may yet be reduced.
+	url    *url.URL
+	openID []byte
+	secret *keys.Secret
 }
 
 // share copies a request for a fetch. It must be called on the request's own
@@ -74,11 +81,15 @@ type sharedRequest struct {
 func (q *request) share(f *fetch.Fetch, p purpose) *sharedRequest {
 	h := q.h
 	s := &sharedRequest{h: h, fetch: f, purpose: p, key: q.key, variant: q.variant(q.vary), next: q.next, forAsset: q.access == assetsOnly}
-	s.exchange = h.block.Begin(h.cache, &q.key, q.r, q.sent.URL.Path, q.w.Header())
+	s.url, s.secret = q.sent.URL, q.secret
+	if q.mayReduce() {
+		s.openID = slices.Clone(q.openID)
+	}
+	s.exchange = q.begin()
 	s.exchange.Stale, s.exchange.Late = q.stale, p == pastLockTimeout
 	s.header = q.w.Header().Clone()
-	s.r, s.cancel = detach.Request(q.r, headerOnly(s.header), h.plan, h.keys.Share)
-	s.turn = q.turnFor(s.r, http.MethodGet)
+	s.r, s.cancel = q.detach(headerOnly(s.header))
+	s.turn = q.turnFor(s.r, s.r.Method)
 	s.turn.request.Waiters, s.turn.request.Background = f.Waiters(), p == inBackground
 	s.turn.request.Spare = f.IsTakeover() || p == pastLockTimeout
 	return s
@@ -112,9 +123,7 @@ func (s *sharedRequest) start() {
 	if x.Stale != nil && h.cache.Purged(x.Stale) {
 		x.Stale = nil
 	}
-	if x.Stale != nil {
-		rules.AskIfChanged(s.r.Header, x.Stale.Header.Fields())
-	}
+	askIfChanged(s.r, x.Stale)
 	job := fetch.Job{
 		Config: &h.fetching, Background: s.purpose == inBackground, Context: s.r.Context(), Cancel: s.cancel,
 		Site: s.key.Host, Ticket: x.Ticket, Stale: x.Stale, Judge: x, Origin: s,
@@ -161,6 +170,10 @@ func (s *sharedRequest) Settled(r *fetch.Response) {
 		s.turn.probe.learn(r.Meta.Status)
 	}
 	s.turn.probe.giveBack()
+	s.learnRule(r)
+	if s.key.User != "" && r.Meta.Status == http.StatusUnauthorized {
+		dropUsers(userEntries{s.h.cache, s.key.User})
+	}
 	if r.Reason != outcome.None && r.Share != fetch.LookAgain {
 		// A streamed response is reported with its head, which can be before this is known.
 		rt.notes.Set(s.key.Host, s.key.URI, r.Reason)

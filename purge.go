@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/purge"
 	"github.com/breakwater-cache/breakwater/internal/routes"
@@ -159,10 +160,18 @@ func (rt *runtime) normalizedURIs(u *url.URL) []string {
 	if u.RawQuery == "" {
 		return uris
 	}
+	add := func(query string) {
+		if uri := store.PurgeURI(u.Path, query); !slices.Contains(uris, uri) {
+			uris = append(uris, uri)
+		}
+	}
+	rule := rt.paths.Rule(store.PurgeHost(u.Host), u.Path)
 	for _, a := range rt.ready() {
 		for _, h := range a.queryFilters {
-			if uri := store.PurgeURI(u.Path, h.keys.Query(u.RawQuery)); !slices.Contains(uris, uri) {
-				uris = append(uris, uri)
+			query := h.keys.Query(u.RawQuery)
+			add(query)
+			if rule != nil {
+				add(keys.ReducedQuery(query, rule))
 			}
 		}
 	}

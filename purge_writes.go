@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -47,6 +48,9 @@ type write struct {
 	confine     confinement
 	sitePurger  *Handler // the block whose on_write matches, if any
 
+	mu    sync.Mutex
+	users []userEntries // the writer's, in each cache
+
 	patience atomic.Int64  // a time.Duration
 	sent     atomic.Bool   // it does not wait for its turn
 	heard    chan struct{} // closed once the response's head has been acted on
@@ -64,7 +68,7 @@ func writeOf(r *http.Request) *write {
 // the site, before its client sees the response. It is nil for other requests.
 func (q *request) watchWrite() func(status int) {
 	h, method := q.h, q.sent.Method
-	unsafe := !purge.IsSafe(method) && !purge.IsMethod(method)
+	unsafe := !purge.IsSafe(method) && !purge.IsMethod(method) && !q.onlyReads()
 	purgesSite := unsafe && q.matches(&h.onWrite) || method == http.MethodGet && q.visitor.Identity != keys.Anonymous && q.matches(&h.onWriteByGET)
 	if !unsafe && !purgesSite {
 		return nil
@@ -75,6 +79,7 @@ func (q *request) watchWrite() func(status int) {
 	}
 	w.sent.Store(false)
 	w.header, w.confine = q.w.Header(), w.confine.with(q.confinement())
+	w.addUsers(q.userEntries())
 	if trim := h.settings.Purge.TrimLocation; trim != nil {
 		w.site.TrimLocation = trim
 	}
@@ -85,6 +90,30 @@ func (q *request) watchWrite() func(status int) {
 		w.sitePurger = h
 	}
 	return w.answered
+}
+
+// dismiss says that what looked like a write only reads. w may be nil.
+func (w *write) dismiss() {
+	if w != nil && !w.wasHeard() {
+		close(w.heard)
+	}
+}
+
+func (w *write) addUsers(more []userEntries) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, user := range more {
+		if !slices.Contains(w.users, user) {
+			w.users = append(w.users, user)
+		}
+	}
+}
+
+func (w *write) dropUsers() {
+	w.mu.Lock()
+	users := w.users
+	w.mu.Unlock()
+	dropUsers(users...)
 }
 
 // sendWrite says that the request has had its turn, and goes to the origin.
@@ -148,6 +177,7 @@ func (w *write) invalidateLate() {
 }
 
 func (w *write) invalidateTarget() {
+	w.dropUsers()
 	if w.method != http.MethodGet {
 		w.rt.invalidate([]*url.URL{w.target})
 	}
@@ -159,6 +189,10 @@ func (w *write) answered(status int) {
 		return
 	}
 	defer close(w.heard)
+	succeeded := status >= http.StatusOK && status < http.StatusBadRequest
+	if succeeded || status == http.StatusUnauthorized {
+		w.dropUsers()
+	}
 	if h := w.sitePurger; h != nil && purge.Succeeded(status, w.header) {
 		rt, confine := w.rt, w.confine
 		h.writes.Do(store.PurgeHost(w.target.Host), func() { _, _ = rt.purge(purge.Request{All: true}, confine) })
@@ -169,7 +203,7 @@ func (w *write) answered(status int) {
 	if groups := rules.Groups(w.header, rules.GroupInvalidationField); groups != nil {
 		_, _ = w.rt.purge(purge.OfGroups(w.target.Host, groups), w.confine) // it is within the limits
 	}
-	if status >= http.StatusOK && status < http.StatusBadRequest {
+	if succeeded {
 		w.invalidateNamed(status)
 	}
 }

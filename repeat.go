@@ -21,6 +21,7 @@ import (
 type repeater struct {
 	h      *Handler
 	key    store.Key
+	terms  admit.Terms
 	path   string
 	next   caddyhttp.Handler
 	header http.Header // of the response, as the handlers before the cache left it
@@ -34,10 +35,10 @@ type repeater struct {
 // handlers or the response have changed anything.
 func (q *request) newRepeater() *repeater {
 	q.completeKey()
-	o := &repeater{h: q.h, key: q.key, path: q.sent.URL.Path, next: q.next, header: q.w.Header().Clone()}
-	template, cancel := detach.Request(q.r, headerOnly(o.header), q.h.plan, q.h.keys.Share)
+	o := &repeater{h: q.h, key: q.key, terms: q.terms(), path: q.sent.URL.Path, next: q.next, header: q.w.Header().Clone()}
+	template, cancel := q.detach(headerOnly(o.header))
 	cancel() // its copies do not inherit that
-	o.template, o.turn = template, q.turnFor(template, http.MethodGet)
+	o.template, o.turn = template, q.turnFor(template, template.Method)
 	return o
 }
 
@@ -49,7 +50,7 @@ func (o *repeater) Get(ctx context.Context, fields http.Header) (*slice.Reply, e
 	o.mu.Lock()
 	r, cancel := detach.Request(o.template, headerOnly(x.header), h.plan, func(r, _ *http.Request) { maps.Copy(r.Header, fields) })
 	guarded, _ := h.plan.Trace(r)
-	x.exchange = h.block.Begin(h.cache, &o.key, r, o.path, x.header)
+	x.exchange = h.block.Begin(h.cache, &o.key, o.terms, r, o.path, x.header)
 	o.mu.Unlock()
 	context.AfterFunc(ctx, cancel)
 	if guarded {

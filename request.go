@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/breakwater-cache/breakwater/internal/admit"
 	"github.com/breakwater-cache/breakwater/internal/detach"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
@@ -41,8 +42,17 @@ type request struct {
 	reason  outcome.Reason    // why the access is not shared
 	client  *rules.Directives // nil unless honor_client is on
 	id      []byte
+	openID  []byte    // id before it was sealed or reduced
 	key     store.Key // empty until completeKey
 	vary    string    // the fields that the key's responses are known to vary by
+	reduced *reduction
+
+	effect    effect
+	isGraphQL bool
+	byBody    bool // its key has its body
+	body      []byte
+	secret    *keys.Secret // set if its key is personal
+	oneUser   bool         // that key is surely one person's
 
 	now           time.Time
 	arrived       time.Time // when it missed memory
@@ -59,8 +69,9 @@ type request struct {
 }
 
 type buffers struct {
-	id    [512]byte
-	keyed [8]string
+	id     [512]byte
+	sealed [32]byte
+	keyed  [8]string
 }
 
 // requests keeps the hit path free of this allocation, and its stack small.
@@ -86,8 +97,6 @@ func (q *request) release() {
 	requests.Put(q)
 }
 
-func isRead(method string) bool { return method == http.MethodGet || method == http.MethodHead }
-
 // identify adds to the visitor what its header alone does not show.
 func (q *request) identify() {
 	if q.h.plan.Authenticated(q.r, q.asSent, q.repl) {
@@ -98,14 +107,12 @@ func (q *request) identify() {
 	}
 }
 
-// passReason returns why the cache has no business with a GET or HEAD, or None.
+// passReason returns why the cache has no business with a read, or None.
 func (q *request) passReason() outcome.Reason {
 	switch r := q.r; {
-	case q.visitor.OtherMethod:
-		return outcome.Method
 	case q.visitor.Upgrade:
 		return outcome.Upgrade
-	case r.ContentLength > 0 || r.ContentLength < 0 && r.ProtoMajor < 3: // HTTP/3 says -1 for none too
+	case !q.byBody && (r.ContentLength > 0 || r.ContentLength < 0 && r.ProtoMajor < 3): // HTTP/3 says -1 for none too
 		return outcome.RequestBody
 	case q.matches(&q.h.bypass), q.visitor.Identity != keys.Anonymous && q.matches(&q.h.onWriteByGET):
 		return outcome.BypassRule
@@ -120,9 +127,9 @@ func (q *request) privateReason() outcome.Reason {
 	switch v := &q.visitor; {
 	case v.BypassCookie:
 		return outcome.BypassCookie
-	case v.Identity == keys.HasPassword && !q.h.keys.SharedCredentials:
+	case q.h.keys.Credentials == keys.Private && (v.Identity == keys.HasPassword || v.Identity == keys.HasCookies && q.byBody):
 		return outcome.Credentials
-	case v.Precondition:
+	case v.Precondition, v.Conditional && q.byBody:
 		return outcome.Precondition
 	}
 	return outcome.None
@@ -137,10 +144,22 @@ func (q *request) pass(reason outcome.Reason) state {
 // sure to turn it away.
 func (q *request) makeID(refusal string) state {
 	q.id = q.h.keys.ID(q.buffers.id[:], q.r, q.sent, &q.visitor, q.repl, refusal)
-	if len(q.id) > keys.MaxLength {
-		return q.pass(outcome.KeyTooLong)
+	if q.byBody {
+		if !q.readBody() {
+			return q.pass(outcome.RequestBody)
+		}
+		q.id = keys.AppendBody(q.id, q.r, q.body)
 	}
-	if q.visitor.Identity == keys.HasCookies && !q.h.keys.SharedCredentials {
+	if q.isGraphQL { // its two media types for JSON give errors different statuses
+		q.id = keys.AppendFields(q.id, q.r.Header, "Accept")
+	}
+	q.openID = q.id
+	switch k := q.h.keys; {
+	case k.Personal(&q.visitor):
+		return q.seal()
+	case len(q.id) > keys.MaxLength:
+		return q.pass(outcome.KeyTooLong)
+	case q.visitor.Identity == keys.HasCookies && k.Credentials == keys.Private:
 		q.access, q.reason = assetsOnly, outcome.Credentials
 	}
 	return lookup
@@ -158,24 +177,47 @@ func (q *request) completeKey() {
 	if q.r.TLS != nil {
 		q.key.Site = &q.h.tls
 	}
+	if q.secret != nil {
+		q.nameUser()
+	}
 }
 
-// matches tries the URL as rewritten and as sent: try_files turns every page's
-// path into /index.php before the cache sees it. An error counts as a match.
+// terms are what the request adds to the rules for its response.
+func (q *request) terms() admit.Terms {
+	terms := admit.Terms{OneUser: q.oneUser, GraphQL: q.isGraphQL, Forwards: q.visitor.QueryForwarded}
+	if q.reduced != nil {
+		terms.NoVarySearch = q.reduced.rule.Text
+	}
+	return terms
+}
+
+// begin prepares to judge the response to the request, or to a copy of it.
+func (q *request) begin() *admit.Exchange {
+	return q.h.block.Begin(q.h.cache, &q.key, q.terms(), q.r, q.sent.URL.Path, q.w.Header())
+}
+
+// matches is for matchers that make the cache do less, so an error counts as a match.
 func (q *request) matches(m *routes.Matchers) bool {
+	matched, err := q.match(m)
+	return matched || err != nil
+}
+
+// match tries the URL as rewritten and as sent: try_files turns every page's
+// path into /index.php before the cache sees it.
+func (q *request) match(m *routes.Matchers) (bool, error) {
 	if m.Empty() {
-		return false
+		return false, nil
 	}
 	if _, matched, err := m.Match(q.r); matched || err != nil {
-		return true
+		return matched && err == nil, err
 	}
 	sent := q.asSent()
 	if sent == q.r {
-		return false
+		return false, nil
 	}
 	_, matched, err := m.Match(sent)
 	q.r.Body = sent.Body
-	return matched || err != nil
+	return matched && err == nil, err
 }
 
 func (q *request) asSent() *http.Request { return detach.AsSent(q.r) }

@@ -38,6 +38,7 @@ func share[T any](a *App, key any, create func() T) T {
 type runtime struct {
 	notes       stats.Notes
 	assets      keys.Assets
+	paths       keys.Paths
 	purges      atomic.Uint64
 	lastStorage atomic.Uint64
 

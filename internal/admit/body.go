@@ -39,6 +39,8 @@ func (x *Exchange) Body(r *fetch.Response, body []byte, compress bool) {
 			r.Store = fetch.DropOld
 		}
 		return
+	case x.GraphQL && !prove(r, body):
+		return
 	}
 	r.Meta.Length = length
 	r.Meta.Compressible = r.Meta.Compressible && length >= coding.MinLength

@@ -49,6 +49,8 @@ type Exchange struct {
 	// Late is set if the client gave up on the lock. Its response is not stored.
 	Late bool
 
+	Terms
+
 	// Background is set if no client waits for the request.
 	Background bool
 	// Cancel ends the request, if it is a fetch.
@@ -75,9 +77,9 @@ type Exchange struct {
 
 // Begin records a request and its response's header as the cache receives them.
 // It must be called on the request's own goroutine.
-func (b *Block) Begin(cache *tiered.Cache, key *store.Key, r *http.Request, path string, response http.Header) *Exchange {
+func (b *Block) Begin(cache *tiered.Cache, key *store.Key, terms Terms, r *http.Request, path string, response http.Header) *Exchange {
 	return &Exchange{
-		block: b, cache: cache, key: *key, path: path, began: time.Now(), ranged: r.Header["Range"] != nil,
+		Terms: terms, block: b, cache: cache, key: *key, path: path, began: time.Now(), ranged: r.Header["Range"] != nil,
 		requestHeader:     keys.SnapshotOf(r.Header),
 		headerBeforeCache: response.Clone(),
 		varsBefore:        detach.Vars(r, b.Plan.LaterVars),
@@ -134,7 +136,7 @@ func (x *Exchange) judge(status int, fields http.Header) judged {
 	exchange := rules.Exchange{
 		Head: rules.Head{Status: status, Header: fields}, Replaced: j.replaced, Overwritten: plan.Overwritten(x.running),
 		Configured: func(name string) []string { return plan.DirectiveValues(name, repl) },
-		Path:       x.path, Credentialed: x.key.Credentialed, Sent: x.sent, Received: j.received,
+		Path:       x.path, Credentialed: x.key.Credentialed, OneUser: x.OneUser, Sent: x.sent, Received: j.received,
 	}
 	if len(x.deferred) > 0 || !respond.IsBare(x.headerBeforeCache) {
 		j.visible = x.withEarlier(fields)
@@ -147,6 +149,9 @@ func (x *Exchange) judge(status int, fields http.Header) judged {
 	}
 	if rules.IsNegotiatedImage(rules.MediaType(j.visible), x.path) {
 		j.Vary = rules.JoinVary(j.Vary, "Accept")
+	}
+	if x.key.User != "" {
+		j.Vary = x.block.Keys.WithoutCredentials(j.Vary)
 	}
 	for _, name := range plan.AddedHeaders {
 		if rules.VariesBy(j.Vary, name) {

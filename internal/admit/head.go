@@ -150,13 +150,14 @@ func (x *Exchange) decide(r *fetch.Response, j *judged) {
 			r.Share = fetch.RetryOnce
 		}
 	}
+	x.applyTerms(r, j)
 	if x.Late {
 		r.Decline(fetch.KeepOld, outcome.LockTimeout)
 	} else if x.block.Retired.Load() {
 		r.Decline(fetch.KeepOld, outcome.Purged)
 	}
 	// Compressing what is one visitor's would expose its secrets to BREACH.
-	r.Meta.Compressible = r.Meta.Compressible && reason == outcome.None
+	r.Meta.Compressible = r.Meta.Compressible && reason == outcome.None && x.key.User == ""
 }
 
 func (x *Exchange) sizeReason(r *fetch.Response) outcome.Reason {

@@ -14,13 +14,13 @@ import (
 // minSliced is the length up to which a body that memory may keep stays in one piece.
 const minSliced = 4 * slice.Size
 
-// canSlice reports whether a response's bytes can be sent to everyone as they came.
-func canSlice(m *store.Meta) bool {
-	return m.Status == http.StatusOK && m.Coding == coding.Identity && !m.Header.Mentions("Trailer")
+// canSlice reports whether a response's bytes can be sent to everyone as they come.
+func (x *Exchange) canSlice(m *store.Meta) bool {
+	return !x.GraphQL && m.Status == http.StatusOK && m.Coding == coding.Identity && !m.Header.Mentions("Trailer")
 }
 
 func (x *Exchange) fitsDisk(m *store.Meta, length int64) bool {
-	return length <= x.cache.MaxDiskBody() && canSlice(m)
+	return length <= x.cache.MaxDiskBody() && x.canSlice(m)
 }
 
 // mayFitDisk is fitsDisk for a response that is not stored. One range is no reason
@@ -44,7 +44,7 @@ func (x *Exchange) dated(fields http.Header) http.Header {
 func (x *Exchange) sliceIfLarge(r *fetch.Response, part slice.Span) {
 	tooLarge := r.Length > x.block.Settings.MaxObjectSize
 	quicker := r.Length > minSliced && len(x.block.Responder.Offers(&r.Meta)) == 0 && slice.Resumable(&r.Meta, r.Length)
-	if r.Store == fetch.Put && canSlice(&r.Meta) && (tooLarge || quicker) {
+	if r.Store == fetch.Put && x.canSlice(&r.Meta) && (tooLarge || quicker) {
 		x.beginRun(r, slice.Source{Span: part})
 	}
 	if tooLarge && r.Run == nil {

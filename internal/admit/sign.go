@@ -34,6 +34,8 @@ func (x *Exchange) Sign(status int, header http.Header) Sign {
 	case status == fetch.Unhandled, status == rules.StatusClientGone,
 		status == http.StatusPreconditionFailed, status == http.StatusRequestedRangeNotSatisfiable:
 		return Sign{Reason: outcome.StatusCode}
+	case x.mayBeBadSignature(status):
+		return Sign{Reason: outcome.QueryMatters}
 	}
 	fields := header
 	if !respond.IsBare(x.headerBeforeCache) {
@@ -47,6 +49,9 @@ func (x *Exchange) Sign(status int, header http.Header) Sign {
 		whole, length = http.StatusOK, -1
 	}
 	j := x.judge(whole, fields)
+	if !x.Admit(whole, rules.NoVarySearchOf(fields)) {
+		return Sign{Reason: cmp.Or(j.Reason, outcome.QueryMatters)}
+	}
 	if length > x.block.Settings.MaxObjectSize && !x.mayFitDisk(status, fields, length) {
 		j.Reason = cmp.Or(j.Reason, outcome.TooLarge)
 	}

@@ -19,7 +19,7 @@ var fromNginx = map[string]string{
 	"no_cache":           "write `bypass <matcher>` or `bypass_cookies`",
 	"cache_revalidate":   "leave it out: refreshes are always conditional",
 	"cache_min_uses":     "leave it out: the store keeps what is asked for most",
-	"cache_methods":      "leave it out: GET and HEAD are cached",
+	"cache_methods":      "GET, HEAD and QUERY are cached; for POSTs that only read, write `post <matcher>`",
 	"cache_convert_head": "leave it out: a HEAD is answered from the stored GET, or else goes to the origin as it is",
 	"cache_purge":        "write a `purge` block",
 }
@@ -27,7 +27,7 @@ var fromNginx = map[string]string{
 // fromSouin is the same for Souin's options.
 var fromSouin = map[string]string{
 	"stale": "max_stale", "default_cache_control": "ttl", "key": "key_headers", "regex": "bypass", "redis": "store",
-	"api": "purge", "max_cacheable_body_bytes": "max_object_size", "cache_name": "name",
+	"allowed_http_verbs": "post", "api": "purge", "max_cacheable_body_bytes": "max_object_size", "cache_name": "name",
 }
 
 // Advise says what to write instead of a word that is not one of the options.

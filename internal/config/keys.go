@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"net/http"
@@ -43,8 +44,12 @@ func expand(list []string, word string, meaning []string) []string {
 	return slices.Concat(meaning, slices.DeleteFunc(slices.Clone(list), func(name string) bool { return name == word }))
 }
 
+// credentialsNames are in the order of keys.Credentials.
+var credentialsNames = []string{"private", "shared", "per_user"}
+
 func (o *Options) keyRules(c *checker) keys.Rules {
 	c.names("ignore_query", o.IgnoreQuery)
+	c.names("ignore_query", o.ForwardQuery)
 	c.names("ignore_cookies", o.IgnoreCookies)
 	c.names("bypass_cookies", o.BypassCookies)
 	c.names("key_cookies", o.KeyCookies)
@@ -55,20 +60,23 @@ func (o *Options) keyRules(c *checker) keys.Rules {
 		case "Cookie":
 			c.failf("ignore_request_headers", "cookies have an option of their own; write `ignore_cookies <name>...`")
 		case "Authorization":
-			c.failf("ignore_request_headers", "that would give a member's pages to everyone; if all members see the same, write `credentials shared`")
+			c.failf("ignore_request_headers", "that would give a member's pages to everyone; if all members see the same, write `credentials shared`, and otherwise `credentials per_user`")
 		}
 	}
 	for _, extra := range sinceOff(o.KeyExtra) {
 		c.placeholder("key_extra", extra)
 	}
-	if o.Credentials != "" && o.Credentials != "private" && o.Credentials != "shared" {
-		c.oneOf("credentials", o.Credentials, "private", "shared")
+	credentials := slices.Index(credentialsNames, cmp.Or(o.Credentials, "private"))
+	if credentials < 0 {
+		c.oneOf("credentials", o.Credentials, credentialsNames...)
 	}
+	forwarded := expand(sinceOff(o.ForwardQuery), "tracking", TrackingParameters)
 	return keys.Rules{
-		SharedCredentials: o.Credentials == "shared",
+		Credentials: keys.Credentials(credentials),
 
-		IgnoreQuery: names.NewSet(expand(sinceOff(o.IgnoreQuery), "tracking", TrackingParameters)...),
-		SortQuery:   enabled(o.SortQuery, false),
+		IgnoreQuery:  names.NewSet(slices.Concat(expand(sinceOff(o.IgnoreQuery), "tracking", TrackingParameters), forwarded)...),
+		ForwardQuery: names.NewSet(forwarded...),
+		SortQuery:    enabled(o.SortQuery, false),
 
 		ThirdPartyCookies: unlessOff(o.IgnoreCookies, thirdPartyCookies),
 		IgnoreCookies:     names.NewSet(expand(sinceOff(o.IgnoreCookies), "consent", ConsentCookies)...),
@@ -128,7 +136,7 @@ func (o *Options) SharingDigest(s *Settings) [sha256.Size]byte {
 	slices.Sort(stored)
 	policy := &s.Policy
 	text, _ := json.Marshal([]any{ // the options came from JSON
-		s.Keys.SharedCredentials, s.Keys.SortQuery, o.Bypass,
+		s.Keys.Credentials, s.Keys.SortQuery, o.Bypass, o.Post, o.GraphQL, asSet(o.ForwardQuery),
 		asSet(o.IgnoreRequestHeaders), asSet(o.IgnoreCookies), asSet(o.BypassCookies), asSet(o.IgnoreQuery),
 		asSet(o.KeyHeaders), asSet(o.KeyCookies), asSet(o.KeyExtra), asSet(o.Trust),
 		stored, policy.ForceNegative, policy.Heuristic > 0, policy.IgnoreCacheControl, policy.IgnoreExpires, policy.IgnoreSetCookie,

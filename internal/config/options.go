@@ -75,8 +75,12 @@ type Options struct {
 	Bypass caddyhttp.RawMatcherSets `json:"bypass,omitempty"`
 	// Drops the bypass matchers that the block would inherit.
 	BypassOff bool `json:"bypass_off,omitempty"`
-	// Who shares responses that were fetched with credentials: "private" (nobody) or "shared". Default: private.
+	// Who shares responses that were fetched with credentials: "private" (nobody), "shared" or "per_user". Default: private.
 	Credentials string `json:"credentials,omitempty"`
+	// POSTs that match any of these only read, and are cached by their body.
+	Post caddyhttp.RawMatcherSets `json:"post,omitempty"`
+	// Requests that match any of these are GraphQL. Their queries are cached, by their body if POSTed.
+	GraphQL caddyhttp.RawMatcherSets `json:"graphql,omitempty"`
 	// Request headers that do not change the page, besides those that browsers and CDNs add.
 	IgnoreRequestHeaders []string `json:"ignore_request_headers,omitempty"`
 	// Cookies that do not change the page, besides common third-party ones. "consent" is those of consent banners.
@@ -85,6 +89,8 @@ type Options struct {
 	BypassCookies []string `json:"bypass_cookies,omitempty"`
 	// Query parameters that do not change the page. "tracking" is the usual ones.
 	IgnoreQuery []string `json:"ignore_query,omitempty"`
+	// Query parameters that are left out of the key, but still sent to the origin: `forward` in ignore_query's block.
+	ForwardQuery []string `json:"forward_query,omitempty"`
 	// Treats queries that differ only in order as one. Default: off.
 	SortQuery *bool `json:"sort_query,omitempty"`
 	// Request headers to add to the key.
@@ -186,6 +192,9 @@ func (o Options) Over(base Options) Options {
 	if o.BypassOff {
 		base.Bypass = nil
 	}
+	if slices.Contains(o.IgnoreQuery, off) {
+		base.ForwardQuery = nil
+	}
 	statusTTL := map[string]Value{}
 	maps.Copy(statusTTL, base.StatusTTL)
 	maps.Copy(statusTTL, o.StatusTTL)
@@ -219,10 +228,13 @@ func (o Options) Over(base Options) Options {
 		Bypass:               slices.Concat(base.Bypass, o.Bypass),
 		BypassOff:            o.BypassOff || base.BypassOff,
 		Credentials:          cmp.Or(o.Credentials, base.Credentials),
+		Post:                 slices.Concat(base.Post, o.Post),
+		GraphQL:              slices.Concat(base.GraphQL, o.GraphQL),
 		IgnoreRequestHeaders: slices.Concat(base.IgnoreRequestHeaders, o.IgnoreRequestHeaders),
 		IgnoreCookies:        slices.Concat(base.IgnoreCookies, o.IgnoreCookies),
 		BypassCookies:        slices.Concat(base.BypassCookies, o.BypassCookies),
 		IgnoreQuery:          slices.Concat(base.IgnoreQuery, o.IgnoreQuery),
+		ForwardQuery:         slices.Concat(base.ForwardQuery, o.ForwardQuery),
 		SortQuery:            cmp.Or(o.SortQuery, base.SortQuery),
 		KeyHeaders:           slices.Concat(base.KeyHeaders, o.KeyHeaders),
 		KeyCookies:           slices.Concat(base.KeyCookies, o.KeyCookies),

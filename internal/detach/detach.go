@@ -4,6 +4,7 @@
 package detach
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -24,6 +25,9 @@ func Request(r *http.Request, w http.ResponseWriter, plan *routes.Plan, edit fun
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	clone := r.Clone(caddyhttp.ContextWithIdleTimeouts(ctx, nil, nil))
 	clone.Body, clone.ContentLength, clone.Trailer = http.NoBody, 0, nil
+	if body, kept := r.Body.(keptBody); kept {
+		Keep(clone, body.whole)
+	}
 
 	original := Original(r)
 	originalURL := *original.URL
@@ -52,6 +56,19 @@ func Request(r *http.Request, w http.ResponseWriter, plan *routes.Plan, edit fun
 	plan.InheritPlaceholders(detached, r)
 	plan.Watch(detached)
 	return detached, cancel
+}
+
+// keptBody is a request's body that its copies have too.
+type keptBody struct {
+	*bytes.Reader
+	whole []byte
+}
+
+func (keptBody) Close() error { return nil }
+
+// Keep gives a request, and all copies of it, this body. A copy otherwise has none.
+func Keep(r *http.Request, body []byte) {
+	r.Body, r.ContentLength, r.TransferEncoding = keptBody{bytes.NewReader(body), body}, int64(len(body)), nil
 }
 
 // ShareUpstream lets r's later handlers and its log read the reverse_proxy

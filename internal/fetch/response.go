@@ -72,6 +72,9 @@ type Response struct {
 	Run *slice.Run
 	Pin *slice.Pin
 
+	// Unproven means that only the whole body can show whether others may have it.
+	Unproven bool
+
 	Revalidated bool // the origin answered 304, and Entry has the stale entry's body
 	Adopted     bool // another fetch, perhaps on another node, had stored Entry
 }
@@ -83,6 +86,16 @@ func (r *Response) Stored() bool { return r.Store == Put && r.Entry != nil }
 func (r *Response) Decline(action Action, reason outcome.Reason) {
 	if r.Store == Put {
 		r.Store, r.Reason = action, reason
+	}
+	if r.Unproven {
+		r.Withhold()
+	}
+}
+
+// Withhold keeps a response from the clients that it was not fetched for.
+func (r *Response) Withhold() {
+	if r.Share == Everyone {
+		r.Share = OwnerOnly
 	}
 }
 

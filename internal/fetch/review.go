@@ -69,7 +69,7 @@ func (f *Fetch) review() {
 		f.end(crowdedOut())
 	case f.phase == buffering && f.response.Length < 0 && f.due(f.clock.headAt+f.job.Timeout):
 		f.endless()
-	case f.phase == buffering && !isClosed(f.answered) && f.due(f.clock.headAt+grace(f.response.Length)):
+	case f.phase == buffering && !isClosed(f.answered) && !f.response.Unproven && f.due(f.clock.headAt+grace(f.response.Length)):
 		f.publish(f.phase)
 	}
 	if f.phase == buffering && isClosed(f.answered) {

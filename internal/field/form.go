@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/breakwater-cache/breakwater/internal/peek"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
@@ -87,34 +88,9 @@ func parseParts(parts *multipart.Reader) (fields []Field) {
 	return fields
 }
 
-// peeked is a body whose start has been read, and will be read again.
-type peeked struct {
-	io.Reader
-	io.Closer
-	start string
-	whole bool
-}
-
 // Peek returns the start of a request's body, and whether that is all of it. It
 // leaves the body whole.
 func Peek(r *http.Request) (start string, whole bool) {
-	if r.Body == nil || r.Body == http.NoBody {
-		return "", true
-	}
-	body, ok := r.Body.(*peeked)
-	if !ok {
-		var text strings.Builder
-		_, err := io.Copy(&text, io.LimitReader(r.Body, maxPeek))
-		var rest io.Reader = r.Body
-		if err != nil {
-			rest = failed{err}
-		}
-		body = &peeked{io.MultiReader(strings.NewReader(text.String()), rest), r.Body, text.String(), err == nil && text.Len() < maxPeek}
-		r.Body = body
-	}
-	return body.start, body.whole
+	body, whole := peek.Body(r, maxPeek)
+	return string(body), whole
 }
-
-type failed struct{ err error }
-
-func (f failed) Read([]byte) (int, error) { return 0, f.err }

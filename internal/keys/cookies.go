@@ -84,11 +84,11 @@ func cookies(lines []string) iter.Seq2[string, string] {
 }
 
 // sharedCookies is the Cookie field of a shared fetch: the cookies in the key
-// and, with `credentials shared`, the visitor's own.
+// and, unless credentials are private, the visitor's own.
 func (k *Rules) sharedCookies(lines []string) []string {
 	var kept []string
 	for name, pair := range cookies(lines) {
-		if role := k.role(name); role == keyCookie || role == unknownCookie && k.SharedCredentials {
+		if role := k.role(name); role == keyCookie || role == unknownCookie && k.Credentials != Private {
 			kept = append(kept, pair)
 		}
 	}

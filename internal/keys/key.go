@@ -12,6 +12,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/breakwater-cache/breakwater/internal/routes"
+	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
 // MaxLength is the size of the longest key.
@@ -23,18 +24,19 @@ const scopeLength = 10
 // Builder makes the keys of one cache block.
 type Builder struct {
 	*Rules
-	plan          *routes.Plan
-	scope         [scopeLength]byte
-	keyHeaders    fieldSet
-	ignoreHeaders fieldSet
-	ignoresAccept bool
+	plan           *routes.Plan
+	scope          [scopeLength]byte
+	keyed, fetched filter
+	keyHeaders     fieldSet
+	ignoreHeaders  fieldSet
+	ignoresAccept  bool
 }
 
 // NewBuilder joins what the operator put in the key with what the routes do.
 // Blocks share entries only if their scopes are equal.
 func NewBuilder(scope []byte, r *Rules, plan *routes.Plan) *Builder {
 	b := &Builder{
-		Rules: r, plan: plan,
+		Rules: r, plan: plan, keyed: r.keyFilter(), fetched: r.fetchFilter(),
 		keyHeaders: newFieldSet(slices.Concat(r.Headers, plan.KeyHeaders)), ignoreHeaders: newFieldSet(r.IgnoreHeaders),
 	}
 	digest := sha256.Sum256(scope)
@@ -43,9 +45,14 @@ func NewBuilder(scope []byte, r *Rules, plan *routes.Plan) *Builder {
 	return b
 }
 
-// Credentialed reports whether a visitor's entries are those of `credentials
-// shared`. Otherwise its key is the one that it would have without credentials.
-func (k *Rules) Credentialed(v *Visitor) bool { return k.SharedCredentials && v.Identity != Anonymous }
+// Credentialed reports whether a visitor's entries are apart from anonymous ones.
+// Otherwise its key is the one that it would have without credentials.
+func (k *Rules) Credentialed(v *Visitor) bool {
+	return k.Credentials != Private && v.Identity != Anonymous
+}
+
+// Personal reports whether a visitor has entries of its own.
+func (k *Rules) Personal(v *Visitor) bool { return k.Credentials == PerUser && v.Identity != Anonymous }
 
 // Sent is a request as the client sent it, before any rewrite.
 type Sent struct {
@@ -53,18 +60,14 @@ type Sent struct {
 	URL                *url.URL
 }
 
+// sealed follows the scope in a sealed ID, where others have a flag.
+const sealed = 2
+
 // ID builds a request's key in buffer, from the URI that the client sent and the
-// request as it is now. It sets v.QueryDiffers.
+// request as it is now. A personal one has credentials in it until it is sealed.
 func (b *Builder) ID(buffer []byte, r *http.Request, sent Sent, v *Visitor, repl *caddy.Replacer, refusal string) []byte {
 	id := append(append(buffer[:0], b.scope[:]...), flag(b.Credentialed(v)), flag(r.TLS != nil), byte(v.Prefers))
-	uri := b.uri(sent.RequestURI)
-	v.QueryDiffers = uri != sent.RequestURI
-	id = appendPart(id, 'u', strings.ToLower(r.Host), uri)
-	if *r.URL != *sent.URL {
-		query := b.rewrittenQuery(r.URL.RawQuery, sent.URL.RawQuery)
-		v.QueryDiffers = v.QueryDiffers || query != r.URL.RawQuery
-		id = appendPart(id, 'r', r.URL.EscapedPath(), query)
-	}
+	id = b.appendURL(id, r, sent, v)
 	if refusal != "" { // another node with this name may lack the rule
 		id = appendPart(id, 'x', "", refusal)
 	}
@@ -72,11 +75,67 @@ func (b *Builder) ID(buffer []byte, r *http.Request, sent Sent, v *Visitor, repl
 	if len(v.Keyed) > 0 {
 		id = appendHeaders(id, r, v.Keyed)
 	}
-	if !b.Cookies.Empty() {
-		id = b.appendCookies(id, r.Header["Cookie"])
+	personal := b.Personal(v)
+	if !b.Cookies.Empty() || personal {
+		id = b.appendCookies(id, r.Header["Cookie"], personal)
+	}
+	if personal {
+		id = appendLogin(id, r, repl)
 	}
 	for _, extra := range b.Extra {
 		id = appendPart(id, 'e', extra, repl.ReplaceAll(extra, ""))
+	}
+	return id
+}
+
+// urlOffset is where an ID has its URL: after the scope and three flags.
+const urlOffset = scopeLength + 3
+
+func (b *Builder) appendURL(id []byte, r *http.Request, sent Sent, v *Visitor) []byte {
+	uri := b.keyed.uri(sent.RequestURI)
+	fetched := uri
+	if !b.ForwardQuery.Empty() {
+		fetched = b.fetched.uri(sent.RequestURI)
+	}
+	v.QueryDiffers, v.QueryForwarded = fetched != sent.RequestURI, fetched != uri
+	id = appendPart(id, 'u', strings.ToLower(r.Host), uri)
+	if *r.URL != *sent.URL {
+		raw := r.URL.RawQuery
+		v.QueryDiffers = v.QueryDiffers || b.fetched.query(raw, sent.URL.RawQuery) != raw
+		id = appendPart(id, 'r', r.URL.EscapedPath(), b.keyed.query(raw, sent.URL.RawQuery))
+	}
+	return id
+}
+
+// Reduced returns the ID that a request would have without the parts of its query
+// that the origin says do not matter. id must not be sealed.
+func Reduced(id []byte, rule *rules.NoVarySearch) []byte {
+	f := filterOf(rule)
+	host, uri, rest := cutPart(id[urlOffset:])
+	reduced := appendPart(slices.Clone(id[:urlOffset]), 'u', host, f.uri(uri))
+	if len(rest) > 0 && rest[0] == 'r' {
+		var path, query string
+		path, query, rest = cutPart(rest)
+		_, sent, _ := strings.Cut(uri, "?")
+		reduced = appendPart(reduced, 'r', path, f.query(query, sent))
+	}
+	return append(reduced, rest...)
+}
+
+// AppendBody adds to an ID a request's method, and a digest of its body and of the
+// fields that say how to read it.
+func AppendBody(id []byte, r *http.Request, body []byte) []byte {
+	digest := sha256.Sum256(body)
+	id = append(appendPart(id, 'b', "", r.Method), digest[:]...)
+	return AppendFields(id, r.Header, "Content-Type", "Content-Encoding")
+}
+
+// AppendFields adds the whole text of some fields to an ID.
+func AppendFields(id []byte, header http.Header, fields ...string) []byte {
+	for _, name := range fields {
+		for _, value := range header[name] {
+			id = appendPart(id, 'f', name, value)
+		}
 	}
 	return id
 }
@@ -93,6 +152,16 @@ func flag(b bool) byte {
 func appendPart(id []byte, kind byte, name, value string) []byte {
 	id = append(binary.AppendUvarint(append(id, kind), uint64(len(name))), name...)
 	return append(binary.AppendUvarint(id, uint64(len(value))), value...)
+}
+
+// cutPart undoes appendPart.
+func cutPart(part []byte) (name, value string, rest []byte) {
+	rest = part[1:]
+	for _, text := range [...]*string{&name, &value} {
+		length, n := binary.Uvarint(rest)
+		*text, rest = string(rest[n:][:length]), rest[n:][length:]
+	}
+	return name, value, rest
 }
 
 func (b *Builder) appendRouteState(id []byte, r *http.Request, repl *caddy.Replacer) []byte {
@@ -154,10 +223,11 @@ func isAddressPair(pair string) bool {
 		strings.Count(value, `"`)%2 == 0 && !strings.ContainsAny(value, `=\`)
 }
 
-func (b *Builder) appendCookies(id []byte, lines []string) []byte {
-	var pairs []string
+func (b *Builder) appendCookies(id []byte, lines []string, personal bool) []byte {
+	var buffer [8]string
+	pairs := buffer[:0]
 	for name, pair := range cookies(lines) {
-		if b.role(name) == keyCookie {
+		if role := b.role(name); role == keyCookie || role == unknownCookie && personal {
 			pairs = append(pairs, pair)
 		}
 	}

@@ -2,57 +2,23 @@ package keys
 
 import (
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
-// Query returns a raw query as keys and shared fetches have it.
-func (k *Rules) Query(raw string) string { return k.rewrittenQuery(raw, raw) }
-
-// rewrittenQuery is Query that keeps the parameters that a rewrite has added.
-func (k *Rules) rewrittenQuery(raw, sent string) string {
-	if raw == "" || k.IgnoreQuery.Empty() && !k.SortQuery {
-		return raw
-	}
-	var visitors map[string]bool
-	if raw != sent {
-		visitors = map[string]bool{"": true}
-		for pair := range strings.SplitSeq(sent, "&") {
-			visitors[pair] = true
-		}
-	}
-	pairs := slices.DeleteFunc(strings.Split(raw, "&"), func(pair string) bool {
-		return k.IgnoreQuery.Has(pairName(pair)) && (visitors == nil || visitors[pair])
-	})
-	if k.SortQuery {
-		sortByName(pairs)
-	}
-	return strings.Join(pairs, "&")
-}
-
-func (k *Rules) uri(requestURI string) string {
-	path, raw, _ := strings.Cut(requestURI, "?")
-	switch query := k.Query(raw); query {
-	case raw:
-		return requestURI
-	case "":
-		return path
-	default:
-		return path + "?" + query
-	}
-}
-
 // Share turns a copy of a request, and of Caddy's record of its original, into
 // the request of a shared fetch. That asks for the whole response, and has no
-// parameter or cookie that the key leaves out.
+// parameter or cookie that the options leave out.
 func (k *Rules) Share(r, sent *http.Request) {
+	f := k.fetchFilter()
 	for _, request := range []*http.Request{r, sent} {
-		request.Method = http.MethodGet
-		request.RequestURI = k.uri(request.RequestURI)
-		request.URL.RawQuery = k.rewrittenQuery(request.URL.RawQuery, sent.URL.RawQuery)
+		if request.Method == http.MethodHead {
+			request.Method = http.MethodGet
+		}
+		request.RequestURI = f.uri(request.RequestURI)
+		request.URL.RawQuery = f.query(request.URL.RawQuery, sent.URL.RawQuery)
 	}
 	r.Host = strings.ToLower(r.Host)
 	for name, values := range r.Header {

@@ -95,3 +95,11 @@ func isDescriptiveField(name string) bool {
 	return name == "Origin" || name == "User-Agent" || name == "X-Requested-With" || name == rules.FirstLanguage ||
 		strings.HasPrefix(name, "Accept") || strings.HasPrefix(name, "Sec-Ch-") || strings.HasPrefix(name, "Sec-Fetch-")
 }
+
+// WithoutCredentials takes out of a list from rules.VaryFields the fields that a
+// personal key has already. A variant's digest has no secret to protect them.
+func (b *Builder) WithoutCredentials(fields string) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(fields, ","), func(name string) bool {
+		return name == "Cookie" || b.IsCredential(name)
+	}), ",")
+}

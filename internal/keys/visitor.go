@@ -13,10 +13,11 @@ import (
 
 // Rules is the part of the configuration that shapes keys.
 type Rules struct {
-	SharedCredentials bool
+	Credentials Credentials
 
-	IgnoreQuery names.Set
-	SortQuery   bool
+	IgnoreQuery  names.Set
+	ForwardQuery names.Set // those of IgnoreQuery that a shared fetch keeps
+	SortQuery    bool
 
 	ThirdPartyCookies names.Set
 	IgnoreCookies     names.Set
@@ -47,7 +48,8 @@ type Visitor struct {
 	OtherMethod    bool // a header asks the origin to treat it as another method
 	Precondition   bool // it has If-Match or If-Unmodified-Since
 	Conditional    bool // it has a range, or asks whether its copy is current
-	QueryDiffers   bool // the key leaves out or reorders part of its query; ID sets this
+	QueryDiffers   bool // a shared fetch leaves out or reorders part of its query; ID sets this
+	QueryForwarded bool // a shared fetch has parameters that the key lacks; ID sets this
 	Surrogate      bool // it comes from a CDN or another cache
 	Prefers        rules.Preference
 	AcceptEncoding []string
@@ -64,7 +66,7 @@ func (v *Visitor) Altered() bool { return v.Conditional || v.QueryDiffers || v.i
 // Scan reads a request's header in one pass. Keyed is built in buffer.
 func (b *Builder) Scan(r *http.Request, buffer []string) Visitor {
 	v := Visitor{Keyed: buffer[:0]}
-	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
+	if certificateOf(r) != nil {
 		v.Identity = HasPassword
 	}
 	for name, values := range r.Header {
@@ -113,17 +115,22 @@ func (b *Builder) scanField(v *Visitor, name string, values []string) (keyed boo
 		return false
 	case rules.IsCredentialField(name):
 		v.Identity = HasPassword
-		return false
+		return b.Credentials == PerUser
 	case b.InertHeaders.Has(name):
 		return false
 	}
 	return changesURL(name) || !b.ignoreHeaders.has(name)
 }
 
+// IsCredential reports whether Scan takes a canonical field for a credential.
+func (b *Builder) IsCredential(name string) bool {
+	return rules.IsCredentialField(name) && !b.InertHeaders.Lists(name) && !b.ignoreHeaders.lists(name)
+}
+
 // KeyedByDefault reports whether a header from Visitor.Keyed is there only because
 // nothing is known about it.
 func (b *Builder) KeyedByDefault(name string) bool {
-	return name != "Accept" && name != "Connection" && !changesURL(name) && !b.keyHeaders.has(name)
+	return name != "Accept" && name != "Connection" && !changesURL(name) && !b.keyHeaders.has(name) && !b.IsCredential(name)
 }
 
 // dropsFields reports whether a Connection field names others, which a proxy

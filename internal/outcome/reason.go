@@ -12,6 +12,7 @@ const (
 	Method
 	Upgrade
 	RequestBody
+	NotQuery
 	BypassRule
 	BypassCookie
 	Guarded
@@ -33,6 +34,8 @@ const (
 	AlreadyStale
 	TooLarge
 	HeadersTooLarge
+	GraphQLErrors
+	QueryMatters
 
 	Memory
 	AsSent
@@ -54,9 +57,10 @@ const (
 )
 
 var reasons = [ReasonCount]struct{ name, meaning, remedy string }{
-	Method:       {"method", "Only GET and HEAD are cached.", ""},
+	Method:       {"method", "Only GET, HEAD and QUERY are cached, and the POSTs that `post` or `graphql` names.", ""},
 	Upgrade:      {"upgrade", "The request asks for another protocol, such as WebSocket.", ""},
-	RequestBody:  {"request-body", "The request has a body.", ""},
+	RequestBody:  {"request-body", "The request is a GET with a body, or its body is over 64 KiB or broke off.", ""},
+	NotQuery:     {"not-a-query", "The GraphQL request is not known to have only queries.", ""},
 	BypassRule:   {"bypass", "A `bypass` matcher matched.", "Narrow the matcher."},
 	BypassCookie: {"bypass-cookie", "The request has a cookie listed in `bypass_cookies`.", "Ask without that cookie."},
 	Guarded: {"guarded", "A route after `cache` treats this visitor in its own way.",
@@ -67,7 +71,7 @@ var reasons = [ReasonCount]struct{ name, meaning, remedy string }{
 	Precondition: {"precondition", "The request has `If-Match` or `If-Unmodified-Since`, which only the origin can judge.", ""},
 
 	Credentials: {"credentials", "The request has a cookie or other credential, so its response is its own.",
-		"Add cookies that do not change the page to `ignore_cookies`. If all who get this far see the same, add `credentials shared`."},
+		"Add cookies that do not change the page to `ignore_cookies`. For an entry for each user, add `credentials per_user`; if all who get this far see the same, `credentials shared`."},
 	Private: {"private", "The response says `private`.", "If it is the same for everyone, have the origin leave `private` out."},
 	NoStore: {"no-store", "The response says `no-store` or `X-Accel-Expires: 0`.", "If it is the same for everyone, have the origin leave that out."},
 	SetCookie: {"set-cookie", "The response sets a cookie.",
@@ -87,6 +91,8 @@ var reasons = [ReasonCount]struct{ name, meaning, remedy string }{
 		"Have the origin send a lifetime, or add `ignore_headers Cache-Control Expires` and a `ttl`."},
 	TooLarge:        {"too-large", "The body is over `max_object_size`, and no disk can take it.", "Add a `disk` of at least four times its size, or raise `max_object_size`."},
 	HeadersTooLarge: {"headers-too-large", "The response's headers are over 64 KiB.", "Have the origin send fewer headers or tags."},
+	GraphQLErrors:   {"graphql-errors", "The GraphQL response has `errors`, or is not a whole result in JSON.", "See the origin's error log."},
+	QueryMatters:    {"query-matters", "The response may hold only for parameters that the key leaves out, such as a signature.", ""},
 
 	Memory: {"memory", "There was no memory for the body.", "Raise `max_size`."},
 	AsSent: {"as-sent", "The origin got the request as it was sent: a HEAD, a range, a condition or a query that the key leaves out.", ""},

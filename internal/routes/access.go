@@ -3,6 +3,8 @@ package routes
 import (
 	"regexp"
 	"strings"
+
+	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
 // access is a set of the parts of a request that something reads or writes.
@@ -93,6 +95,7 @@ func (w *walker) placeholder(name string) access {
 }
 
 func (w *walker) parameter(name string) access {
+	w.plan.ReadsQuery = true
 	if w.IgnoredQuery.Has(name) {
 		return query | visitor
 	}
@@ -123,5 +126,5 @@ func isForwardingField(name string) bool {
 		"connection", "upgrade":
 		return true
 	}
-	return isRequestIDField(name)
+	return rules.IsRequestIDField(name)
 }

@@ -51,6 +51,7 @@ func (w *walker) condition(sets caddyhttp.MatcherSets) condition {
 		c.sets = append(c.sets, matchers)
 	}
 	c.visitor = w.splitsVisitors(c.splitsOn)
+	w.plan.ReadsQuery = w.plan.ReadsQuery || c.splitsOn&(query|ignored) != 0
 	w.visitorCaptures = w.visitorCaptures || c.visitor && c.captures
 	return c
 }

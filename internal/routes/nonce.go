@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
+
+	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
 // nonce is what the routes before the cache do with a request's id. An origin
@@ -15,21 +17,6 @@ type nonce struct {
 	sentIn    []string // request fields that are given the uuid
 	shownIn   string   // a response field, other than an id field, that is given the uuid
 	echoingIn string   // a response field, other than an id field, that is given an id field's value
-}
-
-// isRequestIDField reports whether a field, or a FastCGI variable, by convention
-// only labels a request for logs and traces.
-func isRequestIDField(name string) bool {
-	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
-	name = strings.TrimPrefix(strings.TrimPrefix(name, "http-"), "x-")
-	switch name {
-	case "traceparent", "tracestate", "traceresponse", "b3", "sentry-trace", "cloud-trace-context", "unique-id", "req-id", "transaction-id":
-		return true
-	}
-	name = strings.ReplaceAll(name, "-", "")
-	return slices.ContainsFunc([]string{"requestid", "requestuuid", "correlationid", "traceid", "spanid"}, func(suffix string) bool {
-		return strings.HasSuffix(name, suffix)
-	})
 }
 
 // noteIDs records where an earlier header handler puts the request's id.
@@ -45,7 +32,7 @@ func (w *walker) noteIDs(h *headers.Handler) {
 	}
 	response := fieldOperations(h.Response.HeaderOps)
 	for _, name := range slices.Sorted(maps.Keys(response)) {
-		if isRequestIDField(name) {
+		if rules.IsRequestIDField(name) {
 			continue
 		}
 		if w.readsOf(response[name])&uuid != 0 {
@@ -59,13 +46,13 @@ func (w *walker) noteIDs(h *headers.Handler) {
 
 func readsRequestIDField(placeholder string) bool {
 	name, isField := strings.CutPrefix(placeholder, "http.request.header.")
-	return isField && isRequestIDField(name)
+	return isField && rules.IsRequestIDField(name)
 }
 
 // nonceObjection says why the origin must not be given the uuid in this field, or returns "".
 func (w *walker) nonceObjection(field string) string {
 	switch {
-	case !isRequestIDField(field):
+	case !rules.IsRequestIDField(field):
 		return "it gives the origin a new value in " + field + " for each request, such as a nonce; if that is only an id, call it X-Request-Id"
 	case w.shownIn != "":
 		return "the request's id goes both to the origin and into " + w.shownIn + ", so the page may hold it as a nonce"

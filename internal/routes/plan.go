@@ -42,6 +42,7 @@ type Plan struct {
 	// there is a response. A hit needs the values that its fetch had.
 	LatePlaceholders []string
 
+	ReadsQuery     bool // a route tells queries apart, so the origin cannot say which are alike
 	SplitsHead     bool // later routes tell HEAD from GET
 	BodyIsRead     bool // an earlier handler needs the body uncompressed
 	HeaderIsEdited bool // an earlier handler may edit the response's header values in place

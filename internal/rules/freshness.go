@@ -76,7 +76,7 @@ func (p *Policy) read(head Head, x *Exchange, forced bool) statement {
 		d, targeted, s.silent = p.directives(header, general)
 		p.findLifetime(&s.Freshness, header, x.Received, &d, targeted)
 	}
-	s.public, s.ownFields = d.Public, append(d.NoCacheFields, secretFields(header)...)
+	s.public, s.ownFields = d.Public, append(d.NoCacheFields, x.ownFields(header)...)
 	if p.IgnoreSetCookie {
 		s.ownFields = append(s.ownFields, "Set-Cookie")
 	}
@@ -86,7 +86,7 @@ func (p *Policy) read(head Head, x *Exchange, forced bool) statement {
 	switch {
 	case isStream(header):
 		s.forbidden = outcome.Stream
-	case d.Private:
+	case d.Private && !x.OneUser:
 		s.forbidden = outcome.Private
 	case d.NoStore && (!d.MustUnderstand || !understood):
 		s.forbidden = outcome.NoStore

@@ -51,6 +51,7 @@ type Exchange struct {
 
 	Path           string // as the client sent it
 	Credentialed   bool
+	OneUser        bool // nobody else will get the response, so it may be private
 	Sent, Received time.Time
 }
 
@@ -108,7 +109,7 @@ func (x *Exchange) others() []Head {
 // apply to this response, or None.
 func (x *Exchange) personal() outcome.Reason {
 	switch {
-	case hasSecret(x.Header), hasNonce(x.Visible):
+	case x.hasSecret():
 		return outcome.Personal
 	case IsHealthPath(x.Path):
 		return outcome.HealthCheck

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // IsCredentialField reports whether a canonical field name is one that is
@@ -27,32 +28,109 @@ func IsCredentialField(name string) bool {
 	return strings.HasSuffix(name, "Api-Key")
 }
 
-// IsSecretField reports whether a response field hands one visitor a token, a
-// session or an id. A token that names the next page of a list is the same for everyone.
-func IsSecretField(name string) bool {
-	switch name {
-	case "Cache-Control", "Content-Length", "Content-Type", "Date", "Etag", "Last-Modified", "Server", "Vary", "Via":
-		return false // these are on most responses, and need no closer look
+// IsForgeryGuard reports whether a field or cookie, by its name, only shows that a
+// request came from the site's own page.
+func IsForgeryGuard(name string) bool {
+	return hasWord(name, "csrf", "xsrf", "nonce", "antiforgery", "requestverification")
+}
+
+// IsSessionCookie reports whether a cookie tells one visitor from all others, going
+// by its name or by a value that looks random.
+func IsSessionCookie(name, value string) bool {
+	if IsForgeryGuard(name) {
+		return false
 	}
-	if owner, isID := strings.CutSuffix(name, "-Id"); isID {
-		switch owner[strings.LastIndexByte(owner, '-')+1:] {
-		case "User", "Guest", "Visitor", "Customer", "Member", "Anonymous", "Device", "Cart", "Basket":
+	switch strings.ToLower(value) {
+	case "true", "false", "yes", "no", "null", "undefined", "deleted", "guest", "anonymous":
+		return false
+	}
+	lower := strings.ToLower(name)
+	last := lower[strings.LastIndexAny(lower, "_-.")+1:]
+	return slices.Contains(sessionWords, last) || strings.HasSuffix(last, "sessid") || strings.HasSuffix(last, "sessionid") || looksRandom(value)
+}
+
+// sessionWords end the names of session cookies. Elsewhere in a name they prove
+// nothing, as in session_count.
+var sessionWords = []string{"session", "sess", "sid", "token", "jwt", "user", "uid", "userid"}
+
+// looksRandom reports whether a value has a long run in which letters and digits mix.
+func looksRandom(value string) bool {
+	const minRun, minChanges = 16, 5
+	run, changes, wasDigit := 0, 0, false
+	for _, c := range value {
+		isDigit := '0' <= c && c <= '9'
+		if !isDigit && c != '-' && !unicode.IsLetter(c) {
+			run, changes = 0, 0
+			continue
+		}
+		if run > 0 && isDigit != wasDigit {
+			changes++
+		}
+		run, wasDigit = run+1, isDigit
+		if run >= minRun && changes >= minChanges {
 			return true
 		}
 	}
+	return false
+}
+
+func hasWord(name string, words ...string) bool {
+	name = strings.ToLower(name)
+	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(name, word) })
+}
+
+// isOrdinaryField is true of the fields that are on most responses, and need no closer look.
+func isOrdinaryField(name string) bool {
+	switch name {
+	case "Cache-Control", "Content-Length", "Content-Type", "Date", "Etag", "Last-Modified", "Server", "Vary", "Via":
+		return true
+	}
+	return false
+}
+
+// IsSecretField reports whether a response field hands one visitor a token, a session or an id.
+func IsSecretField(name string) bool {
+	return !isOrdinaryField(name) && (isVisitorID(name) || isToken(name))
+}
+
+func isVisitorID(name string) bool {
+	owner, isID := strings.CutSuffix(name, "-Id")
+	switch owner[strings.LastIndexByte(owner, '-')+1:] {
+	case "User", "Guest", "Visitor", "Customer", "Member", "Anonymous", "Device", "Cart", "Basket":
+		return isID
+	}
+	return false
+}
+
+// isToken is false of a token that names the next page of a list, which is the same for everyone.
+func isToken(name string) bool {
 	return IsCredentialField(name) && !strings.Contains(name, "Page") && !strings.Contains(name, "Continuation")
 }
 
-func secretFields(header http.Header) (names []string) {
+// isSecret reports whether a field must not be in the response's entry. One user's
+// entry may have that user's id, but no token.
+func (x *Exchange) isSecret(name string) bool {
+	return IsSecretField(name) && (!x.OneUser || isToken(name)) && !describesExchange(name)
+}
+
+func (x *Exchange) hasSecret() bool {
+	for name := range x.Header {
+		if x.isSecret(name) {
+			return true
+		}
+	}
+	return hasNonce(x.Header) || hasNonce(x.Visible)
+}
+
+// ownFields returns the fields that only the client who asked may get.
+func (x *Exchange) ownFields(header http.Header) (names []string) {
 	for name := range header {
-		if IsSecretField(name) {
+		if !isOrdinaryField(name) && (describesExchange(name) || x.isSecret(name)) {
 			names = append(names, name)
 		}
 	}
 	return names
 }
-
-func hasSecret(header http.Header) bool { return hasNonce(header) || secretFields(header) != nil }
 
 // hasNonce reports whether a page's scripts are allowed by a value that has to
 // be new for each response.
