@@ -148,6 +148,7 @@ func (fw *forwarding) Head(status int, err error) (relay bool) {
 		dropUsers(fw.user...)
 	}
 	out := q.forwarded()
+	defer fw.turn.relayed(&out, q.w.Header())
 	if fw.exchange != nil {
 		failure := admit.FailureOf(status, err)
 		reason := fw.learn(status, failure)

@@ -174,6 +174,7 @@ func (s *sharedRequest) Settled(r *fetch.Response) {
 	if s.key.User != "" && r.Meta.Status == http.StatusUnauthorized {
 		dropUsers(userEntries{s.h.cache, s.key.User})
 	}
+	s.turn.settled(r)
 	if r.Reason != outcome.None && r.Share != fetch.LookAgain {
 		// A streamed response is reported with its head, which can be before this is known.
 		rt.notes.Set(s.key.Host, s.key.URI, r.Reason)

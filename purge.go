@@ -151,6 +151,7 @@ func (rt *runtime) purge(request purge.Request, confine confinement) (purge.Resu
 	}
 	_ = rt.addIDs(known) // the purge reports the state of Redis
 	rt.purges.Add(1)
+	rt.figures.purged(&request)
 	return purge.ResultOf(rt.purgeEverywhere(purges)), nil
 }
 

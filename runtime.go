@@ -36,6 +36,7 @@ func share[T any](a *App, key any, create func() T) T {
 
 // runtime is what all configs of a process have in common.
 type runtime struct {
+	figures     figures
 	notes       stats.Notes
 	assets      keys.Assets
 	paths       keys.Paths
@@ -59,6 +60,9 @@ func (rt *runtime) remove(a *App) {
 	rt.mu.Lock()
 	i := slices.Index(rt.running, a)
 	wasNewest := i > 0 && i == len(rt.running)-1
+	if i >= 0 && i < len(rt.running)-1 {
+		defer rt.figures.reloaded()
+	}
 	rt.running = slices.DeleteFunc(slices.Clone(rt.running), func(other *App) bool { return other == a })
 	rt.mu.Unlock()
 	if rest := rt.ready(); wasNewest && len(rest) > 0 {
@@ -90,6 +94,7 @@ func (rt *runtime) storages() (storages []*storage) {
 
 // putInCharge makes the shared state follow an app's config.
 func (rt *runtime) putInCharge(a *App) {
+	rt.figures.follow(a)
 	for _, s := range a.storages {
 		s.resizeFor(a.handlers)
 	}
