@@ -4,7 +4,8 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"syscall"
+
+	"github.com/breakwater-cache/breakwater/internal/cork"
 )
 
 // minCorked is twice the size of net/http's buffer. Corking a smaller body gains
@@ -14,17 +15,18 @@ const minCorked = 8 << 10
 type socketKey struct{}
 
 // ConnContext is for an http.Server's field of that name. It remembers the socket
-// under a connection, so that responses can cork it.
+// under a connection, so that responses can cork it. It finds none under
+// batch_writes, which corks for itself.
 func ConnContext(ctx context.Context, conn net.Conn) context.Context {
 	if wrapped, ok := conn.(interface{ NetConn() net.Conn }); ok {
 		conn = wrapped.NetConn()
 	}
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		if socket, err := tcp.SyscallConn(); err == nil {
-			return context.WithValue(ctx, socketKey{}, socket)
-		}
-	}
-	return ctx
+	return context.WithValue(ctx, socketKey{}, cork.Of(conn))
+}
+
+func socketOf(r *http.Request) cork.Socket {
+	socket, _ := r.Context().Value(socketKey{}).(cork.Socket)
+	return socket
 }
 
 // writeCorked lets the kernel send a whole body in full packets. net/http writes the
@@ -33,10 +35,9 @@ func ConnContext(ctx context.Context, conn net.Conn) context.Context {
 // connection's other streams.
 func writeCorked(w http.ResponseWriter, r *http.Request, body []byte) (int, error) {
 	if len(body) >= minCorked && r.ProtoMajor == 1 {
-		if socket, ok := r.Context().Value(socketKey{}).(syscall.RawConn); ok {
-			setCork(socket, 1)
-			defer setCork(socket, 0)
-		}
+		socket := socketOf(r)
+		socket.Cork()
+		defer socket.Uncork()
 	}
 	return w.Write(body)
 }

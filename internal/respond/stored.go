@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"syscall"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/store"
@@ -70,10 +69,9 @@ func (rp *Response) sendStored() (n int64, err error) {
 	if rp.R.ProtoMajor != 1 {
 		return file.WriteTo(struct{ io.Writer }{rp.W})
 	}
-	if socket, ok := rp.R.Context().Value(socketKey{}).(syscall.RawConn); ok {
-		setCork(socket, 1)
-		defer setCork(socket, 0)
-	}
+	socket := socketOf(rp.R)
+	socket.Cork()
+	defer socket.Uncork()
 	if rp.R.TLS != nil {
 		return file.WriteTo(struct{ io.Writer }{rp.W})
 	}

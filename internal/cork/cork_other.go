@@ -1,0 +1,5 @@
+//go:build !linux
+
+package cork
+
+func (Socket) set(int) {}

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package respond
-
-import "syscall"
-
-func setCork(syscall.RawConn, int) {}
