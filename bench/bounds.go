@@ -11,16 +11,12 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/breakwater-cache/breakwater/internal/coding"
 )
 
 var (
 	json5MB    = slices.Concat(text, text[:800_000])
 	text15MB   = slices.Repeat(json5MB, 3)
-	gzippedAPI = sync.OnceValue(func() reply {
-		return fixed(200, coding.Encode(coding.Gzip, json5MB), "Content-Type: application/json", "Content-Encoding: gzip", "Vary: Accept-Encoding")
-	})
+	gzippedAPI = sync.OnceValue(func() reply { return gzipping(json5MB, "Content-Type: application/json") })
 )
 
 // bounds are loads that could make a cache hold memory or sockets without limit.
@@ -82,13 +78,7 @@ func runBounds() {
 	}
 }
 
-func largeJSON(w http.ResponseWriter, r *http.Request, n int) {
-	if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
-		gzippedAPI()(w, r, n)
-	} else {
-		fixed(200, json5MB, "Content-Type: application/json", "Vary: Accept-Encoding")(w, r, n)
-	}
-}
+func largeJSON(w http.ResponseWriter, r *http.Request, n int) { gzippedAPI()(w, r, n) }
 
 func largeOrSmall(w http.ResponseWriter, r *http.Request, n int) {
 	if strings.Contains(r.URL.Path, "large") {

@@ -15,7 +15,10 @@ import (
 // forever is longer than any drill.
 const forever = 10 * time.Minute
 
-type client struct{ http.Client }
+type client struct {
+	http.Client
+	body string // if there is one, requests are POSTs
+}
 
 func newClient() *client {
 	transport := &http.Transport{
@@ -23,11 +26,14 @@ func newClient() *client {
 		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, // the benchmark made the certificate
 	}
 	running.Cleanup(transport.CloseIdleConnections)
-	return &client{http.Client{Transport: transport, Timeout: 20 * time.Second}}
+	return &client{Client: http.Client{Transport: transport, Timeout: 20 * time.Second}}
 }
 
 func (c *client) open(url string, lines ...string) (*http.Response, error) {
-	request := must(http.NewRequest(http.MethodGet, url, nil))
+	request := must(http.NewRequest(http.MethodGet, url, strings.NewReader(c.body)))
+	if c.body != "" {
+		request.Method = http.MethodPost
+	}
 	for _, line := range lines {
 		name, value, _ := strings.Cut(line, ": ")
 		request.Header.Set(name, value)

@@ -28,11 +28,12 @@ func runDisk() {
 				l.fill(other)
 			}
 			before := s.origin.fetches()
-			cells := l.compare(name, ours, other)
+			a, b := &contender{name: breakwater.name, server: ours, load: &l}, &contender{name: "baseline", server: other, load: &l}
+			compare(name, a, b)
 			if s.origin.fetches() != before {
 				running.Fatalf("%s: not every request was a hit", name)
 			}
-			return append(cells, baseline)
+			return []string{a.rate(), b.rate(), a.over(b), baseline}
 		})
 	}
 	if slices.Contains(names(peers), "nginx") {

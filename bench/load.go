@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,7 +12,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +22,8 @@ import (
 type load struct {
 	path  string
 	lines []string
+	body  string // if there is one, the request is a POST
+	h2    bool
 	keys  int  // how many different URLs; 0 for one, fresh for never the same
 	long  bool // the heap is large, so a round must be long enough to have its share of collections
 	want  int  // the status, if not 200
@@ -51,10 +53,12 @@ function request() n = n + 1; return head .. %s .. tail end
 
 func (l *load) start(s *server, duration int, inOrder bool) *servers.Process {
 	args := []string{"wrk", "-t1", "-c64", fmt.Sprintf("-d%ds", duration), "--timeout", "10s"}
-	if strings.HasPrefix(s.base, "https") {
+	if l.h2 {
 		args = []string{"h2load", "-t1", "-c8", "-m8", fmt.Sprintf("-D%d", duration)}
 	} else if l.keys != 0 {
 		args = append(args, "-s", l.script(inOrder))
+	} else if l.body != "" {
+		args = append(args, "-s", servers.Write(running, servers.Dir(running), "post.lua", "wrk.method, wrk.body = 'POST', [==["+l.body+"]==]"))
 	}
 	servers.Need(running, args[0])
 	for _, line := range l.lines {
@@ -98,50 +102,6 @@ func (l *load) rate(s *server) float64 {
 	return l.answers(l.start(s, l.roundSeconds(), false)) / time.Since(start).Seconds()
 }
 
-// turn is short, because a shared machine's speed changes from second to second.
-const turn = 50 * time.Millisecond
-
-// contender is a server and its load, which run only in their turns.
-type contender struct {
-	server    *server
-	generator *servers.Process
-	ran       time.Duration
-	finished  bool
-}
-
-func (c *contender) takeTurn(l *load) {
-	start := time.Now()
-	c.server.Thaw()
-	if c.generator == nil {
-		c.generator = l.start(c.server, 2*l.roundSeconds(), false)
-	}
-	c.generator.Thaw()
-	select {
-	case <-c.generator.Exited():
-		c.finished = true
-	case <-time.After(turn):
-		c.generator.Freeze()
-	}
-	c.server.Freeze()
-	c.ran += time.Since(start)
-}
-
-// rates is requests a second in one round, in which the servers take turns.
-func (l *load) rates(first, second *server) (float64, float64) {
-	defer first.Thaw()
-	defer second.Thaw()
-	second.Freeze()
-	a, b := &contender{server: first}, &contender{server: second}
-	for !a.finished || !b.finished {
-		for _, c := range []*contender{a, b} {
-			if !c.finished {
-				c.takeTurn(l)
-			}
-		}
-	}
-	return l.answers(a.generator) / a.ran.Seconds(), l.answers(b.generator) / b.ran.Seconds()
-}
-
 // record returns the response to the load's request, once it is stored.
 func (l *load) record(s *server) []byte {
 	path := l.path
@@ -149,9 +109,13 @@ func (l *load) record(s *server) []byte {
 		path += "1"
 	}
 	c := newClient()
+	c.body = l.body
 	c.get(s.base+path, l.lines...)
 	response := must(c.open(s.base+path, l.lines...))
 	defer response.Body.Close()
+	if response.TLS != nil && response.TLS.CipherSuite != tls.TLS_AES_128_GCM_SHA256 {
+		running.Fatalf("%s chose %s, which is not the others' cipher", s.base, tls.CipherSuiteName(response.TLS.CipherSuite))
+	}
 	if response.StatusCode != max(l.want, http.StatusOK) {
 		running.Fatalf("%s gave %s", s.base+path, response.Status)
 	}
@@ -162,35 +126,14 @@ func (l *load) record(s *server) []byte {
 // warm runs the load until the server's memory has all but stopped growing. The
 // first use of a page is slow, above all in a virtual machine, and happens once.
 func (l *load) warm(s *server) {
-	for before, seconds := 0, 0; seconds < 90; seconds += 2 {
-		l.start(s, 2, false).Wait()
+	for before, seconds := 0, 0; seconds < 90; seconds++ {
+		l.start(s, 1, false).Wait()
 		after := s.memory("VmHWM")
-		if after-before < 5 {
+		if after-before < 3 {
 			return
 		}
 		before = after
 	}
-}
-
-// compare measures Breakwater and a baseline. The ratio is the median of the rounds'.
-func (l *load) compare(name string, ours, baseline *server) []string {
-	l.warm(ours)
-	l.warm(baseline)
-	var a, b, ratios []float64
-	for len(ratios) < *rounds && (!l.long || len(ratios) < 3) {
-		var x, y float64
-		if len(ratios)%2 == 0 {
-			x, y = l.rates(ours, baseline)
-		} else {
-			y, x = l.rates(baseline, ours)
-		}
-		a, b, ratios = append(a, x), append(b, y), append(ratios, x/y)
-	}
-	if *profiles != "" {
-		l.profile(name, ours)
-		l.profile(name+" baseline", baseline)
-	}
-	return []string{thousands(percentile(a, 50)), thousands(percentile(b, 50)), fmt.Sprintf("%.2f", percentile(ratios, 50))}
 }
 
 func (l *load) profile(name string, s *server) {

@@ -20,18 +20,20 @@ import (
 
 var (
 	only     = flag.String("only", "", "run only the rows whose `group/name` matches this regular expression")
-	rounds   = flag.Int("rounds", 5, "rounds of each speed for Breakwater and its baseline; peers get 3")
-	seconds  = flag.Int("seconds", 1, "length of a round")
+	rounds   = flag.Int("rounds", 5, "rounds of each speed")
+	seconds  = flag.Int("seconds", 1, "each server's time in a round")
 	noPeers  = flag.Bool("no-peers", false, "leave out nginx and Varnish")
+	without  = flag.String("without", "^$", "leave out the peers whose `name` matches this regular expression")
+	byCPU    = flag.Bool("cpu", false, "count requests for each second of a server's CPU time, which a busy machine disturbs less")
 	profiles = flag.String("profiles", "", "write a CPU profile of each speed row to this `directory`")
 	binary   = flag.String("caddy", "", "use this `binary`, a build of bench/caddy, instead of building one")
 	baseline = flag.String("baseline", "", "compare the hits and paths with Breakwater in this `binary`, another build of bench/caddy")
 )
 
 func main() {
-	flag.Func("peer", "also run another Caddy, given as `name,binary,Caddyfile`; the file may use {$PORT}, {$ORIGIN} and {$TTL}", addCaddyPeer)
+	flag.Func("peer", "also run another Caddy, given as `name,binary,Caddyfile`; the file may use {$SITE}, {$TLS}, {$PORT}, {$ORIGIN} and {$TTL}", addCaddyPeer)
 	flag.Parse()
-	if _, err := regexp.Compile(*only); err != nil || flag.NArg() > 0 || *rounds < 1 || *seconds < 1 {
+	if !isPattern(*only) || !isPattern(*without) || flag.NArg() > 0 || *rounds < 1 || *seconds < 1 {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -48,12 +50,18 @@ func main() {
 	}
 	findPeers()
 	runHits()
+	runLatency()
 	runPaths()
 	runDrills()
 	runOverload()
 	runBounds()
 	runDisk()
 	runScale()
+}
+
+func isPattern(text string) bool {
+	_, err := regexp.Compile(text)
+	return err == nil
 }
 
 // build makes the Caddy that has Breakwater and the floor, and returns its path.

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/breakwater-cache/breakwater/internal/coding"
 )
 
 // origin answers as a row tells it to, and counts.
@@ -78,6 +80,19 @@ func fixed(status int, body []byte, lines ...string) reply {
 		}
 		w.WriteHeader(status)
 		_, _ = w.Write(body)
+	}
+}
+
+// gzipping is an origin that compresses for whoever takes gzip, so that no cache has to.
+func gzipping(body []byte, lines ...string) reply {
+	lines = append([]string{"Vary: Accept-Encoding"}, lines...) // a later Vary replaces it
+	plain, zipped := fixed(200, body, lines...), fixed(200, coding.Encode(coding.Gzip, body), append(lines, "Content-Encoding: gzip")...)
+	return func(w http.ResponseWriter, r *http.Request, n int) {
+		if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
+			zipped(w, r, n)
+		} else {
+			plain(w, r, n)
+		}
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,12 +21,14 @@ type setup struct {
 	ttl        int // seconds; an hour if 0
 	megabytes  int // 256 if 0
 	tls        bool
+	batched    bool // Caddy has batch_writes
 	oneCore    bool
-	compressed bool   // clients take compression; Varnish is fastest storing what they take
+	compressed bool   // clients take gzip, so nginx and Varnish store that
 	encode     bool   // Caddy has encode in the site
 	redis      bool   // Breakwater has Redis behind it
 	options    string // more of Breakwater's
 	redisURL   string
+	nginx      string
 	sites      int    // Caddy has so many sites, instead of one for every host
 	originCap  int    // nginx and Varnish keep to this many fetches, and nginx limits each address
 	port       int    // Caddy's, if it has to be the same after a restart
@@ -38,6 +42,8 @@ func (s *setup) size() int     { return cmp.Or(s.megabytes, 256) }
 type server struct {
 	*servers.Process
 	base, admin string
+	behind      *server // another that it passes every request to
+	ids         []int   // see processes
 }
 
 // peer starts a server, or returns nil if it cannot do what is asked.
@@ -48,6 +54,7 @@ type peer struct {
 
 var (
 	breakwater = peer{"Breakwater", startBreakwater}
+	batched    = peer{"Batched", startBatched}
 	peers      []peer
 )
 
@@ -63,7 +70,11 @@ func findPeers() {
 			found = append(found, p.peer)
 		}
 	}
-	peers = append(found, peers...)
+	peers = wanted(append(found, peers...))
+}
+
+func wanted(list []peer) []peer {
+	return slices.DeleteFunc(list, func(p peer) bool { return regexp.MustCompile(*without).MatchString(p.name) })
 }
 
 func names(list []peer) (names []string) {
@@ -92,13 +103,19 @@ func (s *setup) launchWith(env []string, port int, program string, args ...strin
 	return started
 }
 
+// site returns a Caddyfile's site address, and its tls directive if it needs one.
+func (s *setup) site(dir string, port int) (address, certificate string) {
+	if !s.tls {
+		return fmt.Sprint(":", port), ""
+	}
+	cert, key := servers.Certificate(running, dir)
+	return fmt.Sprint("https://localhost:", port), "tls " + cert + " " + key
+}
+
 func startCaddy(s *setup, directives string) *server {
 	dir, port, admin := servers.Dir(running), cmp.Or(s.port, servers.Port()), servers.Loopback(servers.Port())
-	address := fmt.Sprint(":", port)
-	if s.tls {
-		cert, key := servers.Certificate(running, dir)
-		address, directives = "https://localhost"+address, fmt.Sprintf("tls %s %s\n%s", cert, key, directives)
-	}
+	address, certificate := s.site(dir, port)
+	directives = certificate + "\n" + directives
 	if s.encode {
 		directives += "\nencode"
 	}
@@ -109,8 +126,12 @@ func startCaddy(s *setup, directives string) *server {
 			sites += fmt.Sprintf("http://%s%s {\n%s\n}\n", siteName(n), address, directives)
 		}
 	}
+	wrappers := ""
+	if s.batched {
+		wrappers = "listener_wrappers {\nbatch_writes\ntls\n}"
+	}
 	config := fmt.Sprintf("{\nadmin %s\nauto_https disable_redirects\nskip_install_trust\ndefault_bind 127.0.0.1\nlog {\nlevel fatal\n}\n"+
-		"servers {\nprotocols h1 h2\n}\n}\n%s", admin, sites)
+		"servers {\nprotocols h1 h2\n%s\n}\n}\n%s", admin, wrappers, sites)
 	started := s.launch(port, cmp.Or(s.binary, *binary), "run", "--config", servers.Write(running, dir, "Caddyfile", config))
 	started.admin = "http://" + admin
 	return started
@@ -131,13 +152,15 @@ func startBreakwater(s *setup) *server {
 	return startCaddy(s, "cache {\n"+options+"\n}\n"+proxyTo(s.origin.address))
 }
 
-// startBaseline starts the other build of Breakwater, with an origin and a store of its own.
-func startBaseline(s setup, answer reply, l *load) *server {
-	s.binary, s.origin, s.redisURL = *baseline, startOrigin(answer), ""
-	started := startBreakwater(&s)
-	l.fill(started)
-	l.record(started)
-	return started
+func startBatched(s *setup) *server {
+	s.batched = true
+	return startBreakwater(s)
+}
+
+// startOtherBuild starts Breakwater from the binary that -baseline names.
+func startOtherBuild(s *setup) *server {
+	s.binary = *baseline
+	return startBreakwater(s)
 }
 
 func startPlainCaddy(s *setup) *server { return startCaddy(s, proxyTo(s.origin.address)) }
@@ -145,7 +168,8 @@ func startPlainCaddy(s *setup) *server { return startCaddy(s, proxyTo(s.origin.a
 const nginxConfig = `daemon off; worker_processes WORKERS; pid DIR/pid; error_log /dev/null; worker_rlimit_nofile 16384;
 events { worker_connections 8192; }
 http {
-	access_log off; sendfile on; tcp_nopush on; keepalive_requests 100000000; open_file_cache max=1000;
+	access_log off; keepalive_requests 100000000; open_file_cache max=12000;
+	OUTPUT
 	gzip on; gzip_vary on; gzip_proxied any;
 	client_body_temp_path DIR/body; proxy_temp_path DIR/temp; fastcgi_temp_path DIR/f; uwsgi_temp_path DIR/u; scgi_temp_path DIR/s;
 	proxy_cache_path DIR/cache levels=1:2 keys_zone=cache:64m max_size=SIZEm inactive=1d use_temp_path=off;
@@ -154,7 +178,7 @@ http {
 	server {
 		listen LISTEN backlog=4096;
 		CERTIFICATE
-		proxy_http_version 1.1; proxy_set_header Connection ""; proxy_set_header Accept-Encoding "";
+		proxy_http_version 1.1; proxy_set_header Connection ""; proxy_set_header Accept-Encoding "CODING";
 		location /pass { proxy_pass http://origin; }
 		location / {
 			proxy_pass http://origin; proxy_cache cache; proxy_cache_valid 200 TTLs; proxy_cache_valid 404 1m;
@@ -169,7 +193,8 @@ func startNginx(s *setup) *server {
 	listen, certificate, workers := servers.Loopback(port), "", "2"
 	if s.tls {
 		cert, key := servers.Certificate(running, dir)
-		listen, certificate = listen+" ssl http2", fmt.Sprintf("ssl_certificate %s; ssl_certificate_key %s; ssl_protocols TLSv1.3;", cert, key)
+		listen, certificate = listen+" ssl http2", fmt.Sprintf("ssl_certificate %s; ssl_certificate_key %s; ssl_protocols TLSv1.3; "+
+			"ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;", cert, key) // the one that Caddy picks
 	}
 	if s.oneCore {
 		workers = "1"
@@ -179,7 +204,11 @@ func startNginx(s *setup) *server {
 		rate = "limit_req_zone $binary_remote_addr zone=clients:10m rate=2r/s; limit_req zone=clients burst=10 nodelay;"
 		zone = "zone origin 1m;" // so that the workers share the cap
 	}
-	config := strings.NewReplacer("RATE", rate, "ZONE", zone, "CAP", strconv.Itoa(s.originCap), "WORKERS", workers, "DIR", dir, "SIZE", strconv.Itoa(s.size()), "ORIGIN", s.origin.address,
+	coding := ""
+	if s.compressed {
+		coding = "gzip"
+	}
+	config := strings.NewReplacer("OUTPUT", cmp.Or(s.nginx, "sendfile on; tcp_nopush on;"), "CODING", coding, "RATE", rate, "ZONE", zone, "CAP", strconv.Itoa(s.originCap), "WORKERS", workers, "DIR", dir, "SIZE", strconv.Itoa(s.size()), "ORIGIN", s.origin.address,
 		"LISTEN", listen, "CERTIFICATE", certificate, "TTL", strconv.Itoa(s.lifetime())).Replace(nginxConfig)
 	return s.launch(port, servers.Find("nginx"), "-e", "/dev/null", "-c", servers.Write(running, dir, "nginx.conf", config))
 }
@@ -207,7 +236,8 @@ func startVarnish(s *setup) *server {
 	started := s.launch(port, servers.Find("varnishd"), "-F", "-j", "none", "-n", filepath.Join(dir, "work"), "-a", servers.Loopback(port), "-T", "none",
 		"-f", servers.Write(running, dir, "default.vcl", fmt.Sprintf(varnishConfig, s.origin.address, limit, s.compressed)),
 		"-s", fmt.Sprintf("malloc,%d", s.size()*1e6), "-t", strconv.Itoa(s.lifetime()),
-		"-p", "default_grace=3600", "-p", "thread_pool_min=500", "-p", "listen_depth=4096")
+		"-p", "default_grace=3600", "-p", "thread_pool_min=500", "-p", "listen_depth=4096",
+		"-p", "vsl_mask=-ReqHeader,-ReqUnset,-RespHeader,-RespUnset,-Timestamp,-VCL_call,-VCL_return") // the others keep no log
 	servers.Until(running, "Varnish's child runs", func() bool { return strings.Contains(started.Output(), "Child starts") })
 	return started
 }
@@ -216,8 +246,11 @@ func startVarnish(s *setup) *server {
 var behindCaddy = peer{"Varnish behind Caddy", func(s *setup) *server {
 	inner := *s
 	inner.tls = false
-	return startCaddy(s, "reverse_proxy "+strings.TrimPrefix(startVarnish(&inner).base, "http://")+
+	varnish := startVarnish(&inner)
+	front := startCaddy(s, "reverse_proxy "+strings.TrimPrefix(varnish.base, "http://")+
 		" {\ntransport http {\nkeepalive_idle_conns_per_host 256\ncompression off\n}\n}")
+	front.behind = varnish
+	return front
 }}
 
 func addCaddyPeer(description string) error {
@@ -226,11 +259,12 @@ func addCaddyPeer(description string) error {
 		return errors.New("write name,binary,Caddyfile")
 	}
 	peers = append(peers, peer{parts[0], func(s *setup) *server {
-		if s.tls {
-			return nil
-		}
 		port := servers.Port()
-		env := []string{fmt.Sprint("PORT=", port), "ORIGIN=" + s.origin.address, fmt.Sprint("TTL=", s.lifetime(), "s"), "CADDY_ADMIN=" + servers.Loopback(servers.Port())}
+		address, certificate := s.site(servers.Dir(running), port)
+		env := []string{
+			"SITE=" + address, "TLS=" + certificate, fmt.Sprint("PORT=", port), "ORIGIN=" + s.origin.address,
+			fmt.Sprint("TTL=", s.lifetime(), "s"), "CADDY_ADMIN=" + servers.Loopback(servers.Port()),
+		}
 		return s.launchWith(env, port, parts[1], "run", "--adapter", "caddyfile", "--config", parts[2])
 	}})
 	return nil

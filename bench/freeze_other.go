@@ -1,0 +1,7 @@
+//go:build !unix
+
+package main
+
+func (*server) freeze() {}
+
+func (*server) thaw() {}
