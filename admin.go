@@ -11,16 +11,28 @@ import (
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
 
+// described is a config's blocks as the admin API sees them. With thousands of sites,
+// that is too much to work out for each request.
+type described struct {
+	app    *App
+	blocks []*admin.Block
+}
+
 // backend shows one config's cache blocks to the admin API and the metrics.
 type backend struct{ app *App }
 
-func (b backend) Blocks() []admin.Block {
-	b.app.start()
-	var blocks []admin.Block
-	for _, h := range b.app.handlers {
-		block := admin.Block{
-			Name: h.plain.Name, Site: h.plain.ID, Route: h.route, Settings: h.settings, Guards: h.plan.Guards,
-			Counters: h.counters, Cookies: h.cookies, Churn: h.churn, Store: slices.Index(b.app.storages, h.storage),
+func (b backend) Blocks() []*admin.Block {
+	if latest := b.runtime().figures.latest.Load(); latest.app == b.app {
+		return latest.blocks
+	}
+	return b.app.describeBlocks()
+}
+
+func (a *App) describeBlocks() (blocks []*admin.Block) {
+	for _, h := range a.handlers {
+		block := &admin.Block{
+			Name: h.plain.Name, Site: h.plain.ID, Route: h.route, Scope: h.keys.Scope(), Server: h.server, Settings: h.settings, Guards: h.plan.Guards,
+			Counters: h.counters, Cookies: h.cookies, Churn: h.churn, Store: slices.Index(a.storages, h.storage),
 			Origins: h.origins(),
 		}
 		for _, g := range h.guards {
@@ -65,4 +77,8 @@ func (b backend) Purge(r purge.Request) (purge.Result, error) { return b.runtime
 func (b backend) Purges() uint64                              { return b.runtime().purges.Load() }
 func (b backend) AddIDs(known redis.IDs) error                { return b.runtime().addIDs(known) }
 func (b backend) NormalizedURIs(u *url.URL) []string          { return b.runtime().normalizedURIs(u) }
-func (b backend) LastReason(host, uri string) outcome.Reason  { return b.runtime().notes.Get(host, uri) }
+func (b backend) Node() *admin.Node                           { return &b.runtime().figures.Node }
+
+func (b backend) LastReason(host, uri string) (outcome.Reason, bool) {
+	return b.runtime().notes.Get(host, uri)
+}

@@ -7,10 +7,13 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 
 	"github.com/breakwater-cache/breakwater/internal/advice"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/stats"
 	"github.com/breakwater-cache/breakwater/store"
 )
 
@@ -54,22 +57,61 @@ var statusProviders = func() (providers [outcome.StatusCount]caddy.ReplacerFunc)
 	return providers
 }()
 
-// report tells the placeholder, the access log and the counters what happened.
+// report tells the placeholder, the access log, the trace and the counters what happened.
 func (q *request) report(out *outcome.Outcome) {
 	h := q.h
 	q.repl.Map(statusProviders[out.Status])
 	if h.server.Logs != nil {
 		q.r.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields).Set(zap.String(statusLogField, out.Status.String()))
 	}
-	h.counters.Count(out)
-	switch out.Reason {
-	case outcome.None, outcome.Method, outcome.Purge, outcome.ClientGone:
-	default:
-		if !out.HasTTL {
-			q.completeKey()
-			h.app.runtime.notes.Set(q.key.Host, q.key.URI, out.Reason)
-		}
+	if span := trace.SpanFromContext(q.r.Context()); span.IsRecording() {
+		span.SetAttributes(spanAttributes(h.plain.Name, out)...)
 	}
+	negative := q.answer.entry != nil && q.answer.entry.Kind == store.Negative
+	for _, tally := range q.tallies() {
+		tally.Count(out, negative)
+	}
+	if !out.HasTTL && q.saysWhyNotStored(out.Reason) {
+		q.completeKey()
+		h.app.runtime.notes.Set(q.key.Host, q.key.URI, out.Reason)
+	}
+}
+
+// tallies are where the request counts: its block, its site and the node.
+func (q *request) tallies() [3]*stats.Tally {
+	f := &q.h.app.runtime.figures
+	return [...]*stats.Tally{&q.h.counters.Tally, f.Sites.Of(store.PurgeHost(q.r.Host)), &f.Total}
+}
+
+// saysWhyNotStored reports whether a reason holds for the URL, and not only for this request.
+func (q *request) saysWhyNotStored(reason outcome.Reason) bool {
+	switch reason {
+	case outcome.None, outcome.Purge, outcome.ClientGone:
+		return false
+	case outcome.AsSent:
+		return !q.waiting.probing // a fetch follows a probe
+	}
+	return !advice.OfRequest(reason)
+}
+
+// spanAttributes are Cache-Status as a trace has it.
+func spanAttributes(cache string, out *outcome.Outcome) []attribute.KeyValue {
+	attributes := append(make([]attribute.KeyValue, 0, 8),
+		attribute.String("cache.name", cache), attribute.String("cache.status", out.Status.String()),
+		attribute.Bool("cache.stored", out.Stored), attribute.Bool("cache.collapsed", out.Collapsed))
+	if out.Forward != "" {
+		attributes = append(attributes, attribute.String("cache.forward", string(out.Forward)))
+	}
+	if out.ForwardStatus != 0 {
+		attributes = append(attributes, attribute.Int("cache.forward_status", out.ForwardStatus))
+	}
+	if out.Reason != outcome.None {
+		attributes = append(attributes, attribute.String("cache.reason", out.Reason.String()))
+	}
+	if out.HasTTL {
+		attributes = append(attributes, attribute.Int64("cache.ttl", outcome.WholeSeconds(out.TTL)))
+	}
+	return attributes
 }
 
 // noticeChurn looks, on a miss, for a header that makes every request a miss.

@@ -5,26 +5,21 @@ import (
 	"context"
 	"hash/maphash"
 	"net/http"
-	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/rules"
-	"github.com/breakwater-cache/breakwater/internal/stats"
 	"github.com/breakwater-cache/breakwater/internal/traffic"
 )
 
-// turn is one request's place under the origin limit, and the accounting of what
-// the origin did with it. It implements fetch.Permit.
+// turn is one request's place under the origin limit. It implements fetch.Permit.
 type turn struct {
-	origin   *limit.Origin // nil if no limit applies
-	request  limit.Request
-	permit   *limit.Permit
-	probe    *bloomProbe
-	counters *stats.Counters
-	passed   bool // the request passes the cache, so it does not count as a fetch
-	sent     time.Time
+	origin  *limit.Origin // nil if no limit applies
+	request limit.Request
+	permit  *limit.Permit
+	probe   *bloomProbe
+	account
 }
 
 // limitedVar tells later cache handlers that the request has had its turn.
@@ -35,17 +30,21 @@ var urlSeed = maphash.MakeSeed()
 // turnFor describes r, which is the request or its copy, to the limit that covers it.
 func (q *request) turnFor(r *http.Request, method string) turn {
 	h := q.h
-	t := turn{counters: h.counters, passed: q.access == passed}
-	if !t.passed {
+	var t turn
+	if q.access != passed {
 		t.origin = h.fixed
 	}
-	if h.settings.AdaptiveLimit && (!h.plan.AfterCache || caddyhttp.GetVar(r.Context(), limitedVar) == nil) {
-		adaptive := h.app.upstreams[h.plan.Upstream(r)]
-		t.origin = cmp.Or(adaptive, t.origin)
-		if adaptive != nil && h.plan.BeforeCache {
+	upstream := h.fixed
+	if h.settings.AdaptiveLimit {
+		upstream = cmp.Or(h.app.upstreams[h.plan.Upstream(r)], upstream)
+	}
+	if upstream != h.fixed && (!h.plan.AfterCache || caddyhttp.GetVar(r.Context(), limitedVar) == nil) {
+		t.origin = upstream
+		if h.plan.BeforeCache {
 			caddyhttp.SetVar(r.Context(), limitedVar, true)
 		}
 	}
+	t.account = q.openAccount(upstream, method)
 	if t.origin != nil {
 		t.request = limit.Request{
 			Client: traffic.ClientOf(r), Shape: traffic.ShapeOf(method, q.sent.URL), Site: h.plain.ID,
@@ -62,9 +61,8 @@ func (t *turn) take(ctx context.Context) (err error) {
 		t.permit, err = t.origin.Acquire(ctx, t.request)
 		t.counters.Queued.Add(-1)
 	}
-	if err == nil && !t.passed {
-		t.sent = time.Now()
-		t.counters.Fetches.Add(1)
+	if err == nil {
+		t.send(t.request.Background)
 	}
 	return err
 }
@@ -77,18 +75,14 @@ func (t *turn) Answered(status int, err error) {
 		t.permit.Answered(status)
 	}
 	t.probe.settle(status)
-	if !t.passed {
-		t.counters.FetchSeconds.Observe(time.Since(t.sent).Seconds())
-		if rules.IsOriginError(status) {
-			t.counters.FetchErrors.Add(1)
-		}
-	}
+	t.answered(status)
 }
 
 // Abandon implements fetch.Permit.
 func (t *turn) Abandon() {
 	t.permit.Abandon()
 	t.probe.settle(rules.StatusClientGone)
+	t.end()
 }
 
 // Release implements fetch.Permit.

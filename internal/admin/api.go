@@ -7,13 +7,17 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"sync/atomic"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/breakwater-cache/breakwater/internal/advice"
 	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/history"
 	"github.com/breakwater-cache/breakwater/internal/ids"
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
@@ -33,18 +37,32 @@ type App interface{ Backend() Backend }
 
 // Backend is the running cache.
 type Backend interface {
-	Blocks() []Block
+	Blocks() []*Block
 	Stores() []Store
 	Purge(purge.Request) (purge.Result, error)
 	Purges() uint64
 	AddIDs(redis.IDs) error
 	NormalizedURIs(*url.URL) []string
-	LastReason(host, uri string) outcome.Reason
+	LastReason(host, uri string) (reason outcome.Reason, known bool)
+	Node() *Node
+}
+
+// Node is what the cache has counted since the process started.
+type Node struct {
+	Started  time.Time
+	Reloaded atomic.Pointer[time.Time] // Started, until there is a reload
+	Total    stats.Tally
+	Sites    stats.Sites
+	Origins  stats.Origins
+	Uncached advice.Uncached
+	History  history.History
 }
 
 // Block is one cache handler.
 type Block struct {
 	Name, Site, Route string
+	Scope             string // what its keys begin with
+	Server            *caddyhttp.Server
 	Settings          *config.Settings
 	Guards            []routes.Guard
 	Filters           []Filter
@@ -82,17 +100,14 @@ func (API) CaddyModule() caddy.ModuleInfo {
 // Routes implements caddy.AdminRouter.
 func (API) Routes() []caddy.AdminRoute {
 	return []caddy.AdminRoute{
-		route(http.MethodGet, "/cache/stats", func(b Backend, _ *http.Request) (any, error) { return statsOf(b), nil }),
-		route(http.MethodGet, "/cache/check", func(b Backend, _ *http.Request) (any, error) { return check(b), nil }),
+		route(http.MethodGet, "/cache/stats", serveStats),
+		route(http.MethodGet, "/cache/history", serveHistory),
+		route(http.MethodGet, "/cache/uncached", serveUncached),
+		route(http.MethodGet, "/cache/entries", serveEntries),
 		route(http.MethodGet, "/cache/entry", func(b Backend, r *http.Request) (any, error) { return inspect(b, r.URL.Query().Get("url")) }),
+		route(http.MethodGet, "/cache/check", serveCheck),
 		route(http.MethodPost, "/cache/bloom", serveBloom),
-		route(http.MethodPost, "/cache/purge", func(b Backend, r *http.Request) (any, error) {
-			var request purge.Request
-			if err := decode(r, &request); err != nil {
-				return nil, err
-			}
-			return b.Purge(request)
-		}),
+		route(http.MethodPost, "/cache/purge", servePurge),
 	}
 }
 
@@ -105,16 +120,24 @@ func route(method, path string, serve func(Backend, *http.Request) (any, error))
 			return caddy.APIError{HTTPStatus: http.StatusMethodNotAllowed, Err: fmt.Errorf("use %s", method)}
 		}
 		app, err := caddy.ActiveContext().AppIfConfigured("cache")
-		if err != nil || len(app.(App).Backend().Blocks()) == 0 {
+		var backend Backend
+		if err == nil {
+			backend = app.(App).Backend()
+		}
+		if backend == nil || len(backend.Blocks()) == 0 {
 			return caddy.APIError{HTTPStatus: http.StatusNotFound, Err: errors.New("the running config has no cache; add `cache` to a site")}
 		}
-		answer, err := serve(app.(App).Backend(), r)
+		answer, err := serve(backend, r)
 		if _, hasStatus := errors.AsType[caddy.APIError](err); hasStatus {
 			return err
 		} else if err != nil {
 			return caddy.APIError{HTTPStatus: http.StatusBadRequest, Err: err}
 		}
 		w.Header().Set("Content-Type", "application/json")
+		if encoded, ok := answer.(json.RawMessage); ok {
+			_, err = w.Write(encoded)
+			return err
+		}
 		return json.NewEncoder(w).Encode(answer)
 	})}
 }

@@ -3,34 +3,27 @@ package admin
 import (
 	"fmt"
 	"net/http"
+	"reflect"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/breakwater-cache/breakwater/internal/advice"
 	"github.com/breakwater-cache/breakwater/internal/config"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
-// Report is the answer to GET /cache/check.
-type Report struct {
-	Sites []SiteReport `json:"sites"`
-	Gaps  int          `json:"gaps"`
-}
-
-// SiteReport is the findings for one cache block.
-type SiteReport struct {
-	Site     string    `json:"site"`
-	Route    string    `json:"route,omitempty"`
-	Name     string    `json:"name"`
-	Findings []Finding `json:"findings"`
-}
-
-// Finding is the answer to one question. A gap has a fix.
+// Finding is the answer to one question. A gap has a fix. So has a suggestion,
+// which is no gap.
 type Finding struct {
-	Topic  string `json:"topic"`
-	OK     bool   `json:"ok"`
-	Detail string `json:"detail"`
-	Fix    string `json:"fix,omitempty"`
+	Topic      string `json:"topic"`
+	OK         bool   `json:"ok"`
+	Suggestion bool   `json:"suggestion,omitempty"`
+	Detail     string `json:"detail"`
+	Fix        string `json:"fix,omitempty"`
 }
 
 func fine(topic, format string, args ...any) Finding {
@@ -41,27 +34,46 @@ func gap(topic, fix, format string, args ...any) Finding {
 	return Finding{Topic: topic, Detail: fmt.Sprintf(format, args...), Fix: fix}
 }
 
-func check(b Backend) Report {
-	report, stores := Report{Sites: []SiteReport{}}, b.Stores()
-	for _, block := range b.Blocks() {
-		s := block.Settings
-		findings := []Finding{checkLifetime(s), checkJitter(s), checkNegative(s)}
-		findings = append(findings, checkFilters(block.Filters)...)
-		findings = append(findings, checkLock(s), checkStale(s))
-		findings = append(findings, checkRedis(s, stores[block.Store])...)
-		findings = append(findings, checkDisk(stores[block.Store].Disk)...)
-		findings = append(findings, checkCap(s))
-		findings = append(findings, checkGuards(&block)...)
-		findings = append(findings, checkCookies(&block))
-		findings = append(findings, checkHeaders(&block)...)
-		for _, f := range findings {
-			if !f.OK {
-				report.Gaps++
-			}
-		}
-		report.Sites = append(report.Sites, SiteReport{block.Site, block.Route, block.Name, findings})
+// checker answers the questions for one block after another. What blocks share, it asks once.
+type checker struct {
+	stores  []Store
+	disks   map[int][]Finding
+	servers map[*caddyhttp.Server][]Finding
+}
+
+func (c *checker) check(b *Block) []Finding {
+	if _, asked := c.disks[b.Store]; !asked {
+		c.disks[b.Store] = checkDisk(c.stores[b.Store].Disk)
 	}
-	return report
+	if _, asked := c.servers[b.Server]; !asked {
+		c.servers[b.Server] = checkListeners(b.Server)
+	}
+	s := b.Settings
+	return slices.Concat(
+		[]Finding{checkLifetime(s), checkJitter(s), checkNegative(s)}, checkFilters(b.Filters), []Finding{checkLock(s), checkStale(s)},
+		checkRedis(s, c.stores[b.Store]), c.disks[b.Store], []Finding{checkCap(s)}, checkGuards(b), []Finding{checkCookies(b)}, checkHeaders(b),
+		c.servers[b.Server],
+	)
+}
+
+// checkListeners suggests batch_writes to a server without it.
+func checkListeners(server *caddyhttp.Server) []Finding {
+	module, err := caddy.GetModule("caddy.listeners.batch_writes")
+	// Caddy forgets the wrappers' JSON once it has loaded them, and exports no other view.
+	wrappers := reflect.ValueOf(server).Elem().FieldByName("listenerWrappers")
+	if err != nil || wrappers.Kind() != reflect.Slice {
+		return nil
+	}
+	for i := range wrappers.Len() {
+		if wrappers.Index(i).Elem().Type() == reflect.TypeOf(module.New()) {
+			return nil
+		}
+	}
+	return []Finding{{
+		Topic: "writes", OK: true, Suggestion: true,
+		Detail: "The `batch_writes` listener wrapper would send hits with fewer system calls. It goes in the global options, before `tls`.",
+		Fix:    "servers {\n\tlistener_wrappers {\n\t\tbatch_writes\n\t\ttls\n\t}\n}",
+	}}
 }
 
 func checkLifetime(s *config.Settings) Finding {

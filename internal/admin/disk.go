@@ -3,18 +3,8 @@ package admin
 import (
 	"github.com/dustin/go-humanize"
 
-	"github.com/breakwater-cache/breakwater/store"
 	"github.com/breakwater-cache/breakwater/store/disk"
 )
-
-func (in *Inspection) addFromDisk(entries []*store.Entry, err error) {
-	for _, e := range entries {
-		in.add(e, "disk")
-	}
-	if err != nil {
-		in.Note = "The disk tier cannot be read for now, so it may have more than this."
-	}
-}
 
 func collectDisk(e emitter, u *disk.Usage) {
 	var off int64

@@ -5,7 +5,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/stats"
 )
 
 // Collector reads the cache's counters when Prometheus asks, so that a request
@@ -19,9 +21,13 @@ func (Collector) Describe(chan<- *prometheus.Desc) {}
 // Collect implements prometheus.Collector.
 func (c Collector) Collect(metrics chan<- prometheus.Metric) {
 	blocks := c.Backend.Blocks()
-	collectOrigins(metrics, originsOf(blocks))
-	for _, group := range byName(blocks) {
-		collectBlock(emitter{metrics, prometheus.Labels{"cache": group[0].Name}}, group)
+	var origins []limit.Status
+	for _, origin := range originsOf(blocks) {
+		origins = append(origins, origin.Status())
+	}
+	collectOrigins(metrics, origins)
+	for _, b := range distinct(blocks) {
+		collectBlock(emitter{metrics, prometheus.Labels{"cache": b.Name}}, b.Counters)
 	}
 	for i, s := range c.Backend.Stores() {
 		collectStore(emitter{metrics, prometheus.Labels{"store": strconv.Itoa(i)}}, s.stats())
@@ -29,13 +35,12 @@ func (c Collector) Collect(metrics chan<- prometheus.Metric) {
 	emitter{metrics, nil}.count("purges_total", "Purges asked of this node.", c.Backend.Purges())
 }
 
-func collectBlock(e emitter, group []Block) {
-	c := group[0].Counters
+func collectBlock(e emitter, c *stats.Counters) {
 	for status := range outcome.StatusCount {
-		e.with("outcome", status.String()).count("requests_total", "Requests by what the cache did.", c.Requests[status].Load())
+		e.with("outcome", status.String()).count("requests_total", "Requests by what the cache did.", c.Outcome(status))
 	}
 	for reason := range outcome.ReasonCount {
-		n := c.Reasons[reason].Load()
+		n := c.Reason(reason)
 		if n > 0 {
 			e.with("reason", reason.String()).count("reasons_total", "Responses by the detail in Cache-Status.", n)
 		}
@@ -43,12 +48,13 @@ func collectBlock(e emitter, group []Block) {
 			e.with("reason", reason.String()).count("refusals_total", "Requests that a Bloom guard refused.", n)
 		}
 	}
-	e.count("collapsed_total", "Requests served by another's fetch.", c.Collapsed.Load())
-	e.count("negative_hits_total", "Hits on a stored 404 or other error.", c.NegativeHits.Load())
+	e.count("collapsed_total", "Requests served by another's fetch.", c.Figure(stats.Collapsed))
+	e.count("negative_hits_total", "Hits on a stored 404 or other error.", c.Figure(stats.NegativeHits))
 	e.count("served_bytes_total", "Body bytes served without a fetch of their own.", c.BodyBytes.Load())
 	e.count("lock_takeovers_total", "Fetches started because another had stalled.", c.Takeovers.Load())
-	e.count("origin_fetches_total", "Requests to the origin, apart from those that passed the cache.", c.Fetches.Load())
-	e.count("origin_errors_total", "Fetches that failed, or gave 5xx or 429.", c.FetchErrors.Load())
+	e.count("origin_requests_total", "All requests to the origin.", c.Figure(stats.OriginRequests))
+	e.count("origin_fetches_total", "Requests to the origin, apart from those that passed the cache.", c.Figure(stats.Fetches))
+	e.count("origin_errors_total", "Requests to the origin that failed, or got 5xx or 429.", c.Figure(stats.OriginErrors))
 	e.count("background_refreshes_total", "Fetches that no client waited for.", c.Refreshes.Load())
 	e.gauge("lock_waiters", "Requests waiting for a fetch, their own or another's.", c.Waiting.Load())
 	e.gauge("queue_depth", "Fetches waiting for their turn at the origin.", c.Queued.Load())

@@ -2,65 +2,45 @@ package admin
 
 import (
 	"cmp"
+	"math"
+	"net/http"
+	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/breakwater-cache/breakwater/internal/ids"
-	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
-	"github.com/breakwater-cache/breakwater/store"
+	"github.com/breakwater-cache/breakwater/internal/routes"
+	"github.com/breakwater-cache/breakwater/internal/stats"
 	"github.com/breakwater-cache/breakwater/store/disk"
 	"github.com/breakwater-cache/breakwater/store/memory"
 	"github.com/breakwater-cache/breakwater/store/redis"
 )
 
-const hottestCount = 10
-
-// Stats is the answer to GET /cache/stats. Counts are since Caddy started.
+// Stats is the answer to GET /cache/stats. Counts are since Started.
 type Stats struct {
-	Time time.Time `json:"time"`
+	Time    time.Time `json:"time"`
+	Started time.Time `json:"started"`
+	Site    string    `json:"site,omitempty"`
 	Traffic
-	Purges  uint64         `json:"purges"`
-	Caches  []CacheStats   `json:"caches"`
-	Stores  []StoreStats   `json:"stores"`
-	Origins []limit.Status `json:"origins"`
-	Hottest []HotPage      `json:"hottest"`
+	Purges      uint64        `json:"purges"`
+	SiteCount   int           `json:"site_count"`
+	Sites       []SiteStats   `json:"sites"`
+	OriginCount int           `json:"origin_count"`
+	Origins     []OriginStats `json:"origins"`
+	Stores      []StoreStats  `json:"stores"`
+	Bloom       []BloomStats  `json:"bloom"`
+	Caches      []CacheStats  `json:"caches"`
+	Hottest     []HotPage     `json:"hottest"`
 }
 
-// Traffic is what one cache block did, or all of them.
-type Traffic struct {
-	Requests    uint64            `json:"requests"`
-	Outcomes    map[string]uint64 `json:"outcomes"`
-	Fetches     uint64            `json:"origin_fetches"`
-	FetchErrors uint64            `json:"origin_errors"`
-	Waiting     int64             `json:"waiting"`
-	Queued      int64             `json:"queued"`
-	Saved       Saved             `json:"saved"`
-	Reasons     []Reason          `json:"reasons"` // the commonest first
-}
-
-// Saved is the requests that each defence kept from the origin.
-type Saved struct {
-	Fresh    uint64 `json:"fresh"`
-	Lock     uint64 `json:"lock"`
-	Stale    uint64 `json:"stale"`
-	Negative uint64 `json:"negative"`
-	Bloom    uint64 `json:"bloom"`
-}
-
-// Total is the sum over all defences.
-func (s Saved) Total() uint64 { return s.Fresh + s.Lock + s.Stale + s.Negative + s.Bloom }
-
-// Reason is why a response was not stored.
-type Reason struct {
-	Name    string `json:"name"`
-	Count   uint64 `json:"count,omitempty"`
-	Meaning string `json:"meaning"`
-	Remedy  string `json:"remedy,omitempty"`
-}
-
-func describe(r outcome.Reason) Reason {
-	return Reason{Name: r.String(), Meaning: r.Meaning(), Remedy: r.Remedy()}
+// SiteStats is the traffic of one host.
+type SiteStats struct {
+	Host string `json:"host"`
+	Load
+	Hits   uint64 `json:"hits"`
+	Reason string `json:"reason,omitempty"` // the commonest for which a response was not stored
 }
 
 // CacheStats is the traffic of the blocks with one name.
@@ -71,6 +51,16 @@ type CacheStats struct {
 	Bloom []ids.Status `json:"bloom,omitempty"`
 }
 
+// BloomStats is the state of one Bloom guard's sources.
+type BloomStats struct {
+	Cache string `json:"cache"`
+	Site  string `json:"site"`
+	ids.Status
+}
+
+// Failing reports whether a source or a Redis key cannot be read.
+func (s *BloomStats) Failing() bool { return s.Error != "" || len(s.Redis) > 0 }
+
 // StoreStats is the state of one store.
 type StoreStats struct {
 	memory.Usage
@@ -79,36 +69,134 @@ type StoreStats struct {
 	Redis         *redis.Health `json:"redis,omitempty"`
 }
 
-// HotPage is a page with its hits since it was last fetched.
-type HotPage struct {
-	URL  string `json:"url"`
-	Hits uint64 `json:"hits"`
-	Size int64  `json:"size"`
-	TTL  int64  `json:"ttl"`
+func serveStats(b Backend, r *http.Request) (any, error) {
+	q, node := queryOf(r), b.Node()
+	host, tally := q.site(node)
+	top := int(q.number("top", math.MaxInt32, 1, math.MaxInt32))
+	order := q.choice("sort", "requests", "origin_requests", "origin_errors")
+	if q.err != nil {
+		return nil, q.err
+	}
+	all, stores := b.Blocks(), b.Stores()
+	blocks := blocksOf(all, host)
+	named, origins := distinct(blocks), originStatsOf(blocks, node)
+	sites := sitesOf(node, host, strings.ToLower(q.Get("match")), order)
+	s := Stats{
+		Time: time.Now(), Started: node.Started, Site: host, Traffic: trafficOf(tally, named...), Purges: b.Purges(),
+		SiteCount: len(sites), Sites: first(sites, top), OriginCount: len(origins), Origins: first(origins, top),
+		Bloom: first(bloomOf(blocks), top), Caches: cachesOf(named, top), Hottest: hottest(stores, scopesOf(all), host),
+	}
+	for _, st := range stores {
+		s.Stores = append(s.Stores, st.stats())
+	}
+	return s, nil
 }
 
-func statsOf(b Backend) Stats {
-	s := Stats{Time: time.Now(), Purges: b.Purges(), Hottest: []HotPage{}}
-	blocks := b.Blocks()
-	groups := byName(blocks)
-	s.Origins = originsOf(blocks)
-	s.Traffic = trafficOf(groups...)
-	for _, group := range groups {
-		c := CacheStats{Name: group[0].Name, Route: group[0].Route, Traffic: trafficOf(group)}
-		for _, f := range group[0].Filters {
-			c.Bloom = append(c.Bloom, f.Loader.Status())
-		}
-		s.Caches = append(s.Caches, c)
+// first returns at most n items, and never nil.
+func first[T any](items []T, n int) []T {
+	if items == nil {
+		return []T{}
 	}
-	for _, st := range b.Stores() {
-		s.Stores = append(s.Stores, st.stats())
-		for _, e := range st.Memory.Hottest(hottestCount) {
-			s.Hottest = append(s.Hottest, HotPage{urlOf(&e.Key), e.Hits.Load(), e.Length, seconds(e.Remaining(s.Time))})
+	return items[:min(len(items), n)]
+}
+
+// blocksOf returns the blocks that may serve a host, or all if that is "".
+func blocksOf(blocks []*Block, host string) []*Block {
+	if host == "" || host == stats.OtherHosts {
+		return blocks
+	}
+	var naming, catching []*Block
+	for _, b := range blocks {
+		patterns := routes.HostsOf(strings.ToLower(b.Site))
+		if len(patterns) == 0 {
+			catching = append(catching, b)
+		} else if slices.ContainsFunc(patterns, func(pattern string) bool { matched, _ := path.Match(pattern, host); return matched }) {
+			naming = append(naming, b)
 		}
 	}
-	slices.SortStableFunc(s.Hottest, func(a, b HotPage) int { return cmp.Compare(b.Hits, a.Hits) })
-	s.Hottest = s.Hottest[:min(len(s.Hottest), hottestCount)]
-	return s
+	if naming == nil {
+		return catching
+	}
+	return naming
+}
+
+// distinct returns one of the blocks of each name, since those share their counters.
+func distinct(blocks []*Block) (named []*Block) {
+	seen := make(map[string]bool, len(blocks))
+	for _, b := range blocks {
+		if !seen[b.Name] {
+			seen[b.Name], named = true, append(named, b)
+		}
+	}
+	return named
+}
+
+func sitesOf(node *Node, host, match, order string) (sites []SiteStats) {
+	for _, site := range node.Sites.All() {
+		if host != "" && site.Host != host || !strings.Contains(site.Host, match) {
+			continue
+		}
+		s := SiteStats{Host: site.Host, Load: loadOf(&site.Tally), Hits: site.Outcome(outcome.Hit)}
+		if reasons := reasonsOf(&site.Tally); len(reasons) > 0 {
+			s.Reason = reasons[0].Name
+		}
+		sites = append(sites, s)
+	}
+	weight := func(s *SiteStats) uint64 {
+		switch order {
+		case "origin_requests":
+			return s.OriginRequests
+		case "origin_errors":
+			return s.OriginErrors
+		}
+		return s.Requests
+	}
+	slices.SortFunc(sites, func(a, b SiteStats) int {
+		if order := cmp.Or(cmp.Compare(weight(&b), weight(&a)), cmp.Compare(b.Requests, a.Requests)); order != 0 {
+			return order
+		}
+		return strings.Compare(a.Host, b.Host)
+	})
+	return sites
+}
+
+// cachesOf describes the blocks in the config's order or, if there are more than n, the busiest.
+func cachesOf(named []*Block, n int) []CacheStats {
+	if len(named) > n {
+		requests := make(map[*Block]uint64, len(named))
+		for _, b := range named {
+			requests[b] = b.Counters.Requests()
+		}
+		named = slices.SortedFunc(slices.Values(named), func(a, b *Block) int { return cmp.Compare(requests[b], requests[a]) })[:n]
+	}
+	caches := make([]CacheStats, len(named))
+	for i, b := range named {
+		caches[i] = CacheStats{Name: b.Name, Route: b.Route, Traffic: trafficOf(&b.Counters.Tally, b)}
+		for _, f := range b.Filters {
+			caches[i].Bloom = append(caches[i].Bloom, f.Loader.Status())
+		}
+	}
+	return caches
+}
+
+// bloomOf lists the guards that have something to load, the failing ones first.
+func bloomOf(blocks []*Block) []BloomStats {
+	var failing, working []BloomStats
+	seen := map[*ids.Loader]bool{}
+	for _, b := range blocks {
+		for _, f := range b.Filters {
+			if seen[f.Loader] || len(f.Loader.Sources)+len(f.Loader.Redis) == 0 {
+				continue
+			}
+			seen[f.Loader] = true
+			if s := (BloomStats{b.Name, b.Site, f.Loader.Status()}); s.Failing() {
+				failing = append(failing, s)
+			} else {
+				working = append(working, s)
+			}
+		}
+	}
+	return append(failing, working...)
 }
 
 func (s Store) stats() StoreStats {
@@ -120,72 +208,6 @@ func (s Store) stats() StoreStats {
 		stats.Redis = new(s.Redis.Health())
 	}
 	return stats
-}
-
-// byName groups the blocks that share their counters.
-func byName(blocks []Block) (groups [][]Block) {
-	index := map[string]int{}
-	for _, b := range blocks {
-		if _, seen := index[b.Name]; !seen {
-			index[b.Name], groups = len(groups), append(groups, nil)
-		}
-		groups[index[b.Name]] = append(groups[index[b.Name]], b)
-	}
-	return groups
-}
-
-// originsOf returns the state of each limit of these blocks, once.
-func originsOf(blocks []Block) []limit.Status {
-	statuses, seen := []limit.Status{}, map[*limit.Origin]bool{}
-	for _, b := range blocks {
-		for _, origin := range b.Origins {
-			if !seen[origin] {
-				seen[origin], statuses = true, append(statuses, origin.Status())
-			}
-		}
-	}
-	return statuses
-}
-
-func trafficOf(groups ...[]Block) Traffic {
-	t := Traffic{Outcomes: map[string]uint64{}, Reasons: []Reason{}}
-	var reasons [outcome.ReasonCount]uint64
-	for _, group := range groups {
-		c := group[0].Counters
-		for status := range outcome.StatusCount {
-			n := c.Requests[status].Load()
-			t.Outcomes[status.String()] += n
-			t.Requests += n
-		}
-		for r := range reasons {
-			reasons[r] += c.Reasons[r].Load()
-		}
-		t.Fetches += c.Fetches.Load()
-		t.FetchErrors += c.FetchErrors.Load()
-		t.Waiting += c.Waiting.Load()
-		t.Queued += c.Queued.Load()
-		t.Saved.Lock += c.Collapsed.Load()
-		t.Saved.Negative += c.NegativeHits.Load()
-	}
-	hits := t.Outcomes[outcome.Hit.String()]
-	t.Saved.Fresh = hits - min(hits, t.Saved.Lock+t.Saved.Negative)
-	t.Saved.Stale = t.Outcomes[outcome.Stale.String()] + t.Outcomes[outcome.Updating.String()]
-	t.Saved.Bloom = reasons[outcome.Pattern] + reasons[outcome.UnknownID]
-	for r, n := range reasons {
-		if reason := describe(outcome.Reason(r)); n > 0 && outcome.Reason(r).Uncached() {
-			reason.Count = n
-			t.Reasons = append(t.Reasons, reason)
-		}
-	}
-	slices.SortStableFunc(t.Reasons, func(a, b Reason) int { return cmp.Compare(b.Count, a.Count) })
-	return t
-}
-
-func urlOf(key *store.Key) string {
-	if key.Site.Secure {
-		return "https://" + key.Host + store.EscapeURI(key.URI)
-	}
-	return "http://" + key.Host + store.EscapeURI(key.URI)
 }
 
 func seconds(d time.Duration) int64 { return int64(d.Round(time.Second) / time.Second) }

@@ -1,5 +1,5 @@
-// Package advice gathers the evidence on which `caddy cache check` suggests
-// ignoring a cookie or a request header.
+// Package advice gathers the evidence on what keeps pages uncached, and says what
+// would mend it, for `caddy cache check` and `caddy cache uncached`.
 package advice
 
 import (
@@ -152,6 +152,13 @@ func (c *Cookies) Harmless(n int) (cookies []Cookie) {
 	}
 	slices.SortFunc(cookies, func(a, b Cookie) int { return cmp.Or(cmp.Compare(b.Same, a.Same), cmp.Compare(a.Name, b.Name)) })
 	return cookies[:min(n, len(cookies))]
+}
+
+// changesPage reports whether a cookie's visitors were seen to get a page of their own.
+func (c *Cookies) changesPage(name string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.evidence[name] != nil && c.evidence[name].Different > 0
 }
 
 // identityWords are the parts of names that suggest a login, a tenant or a cart.

@@ -10,9 +10,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"text/tabwriter"
-	"unicode"
-	"unicode/utf8"
 
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
@@ -42,7 +39,10 @@ func Build(root *cobra.Command) {
 	flags.BoolVar(&c.json, "json", false, "Print JSON")
 	root.Args = cobra.NoArgs
 	root.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-	root.AddCommand(statsCommand(c), inspectCommand(c), purgeCommand(c), bloomCommand(c), checkCommand(c), warmCommand(c), dashboardCommand(c))
+	root.AddCommand(
+		statsCommand(c), uncachedCommand(c), listCommand(c), inspectCommand(c), purgeCommand(c),
+		bloomCommand(c), checkCommand(c), warmCommand(c), dashboardCommand(c),
+	)
 }
 
 // client reaches the admin API, and prints its answers.
@@ -75,7 +75,7 @@ func (c *client) explain(err error) (int, error) {
 	if json.Unmarshal([]byte(body), &message) != nil || message.Error == "" {
 		return status, fmt.Errorf("the Caddy at %s answered %s; was it built with this module?", c.address, code)
 	}
-	return status, errors.New(message.Error)
+	return status, errors.New(printable(message.Error))
 }
 
 func (c *client) locate() (err error) {
@@ -102,30 +102,3 @@ func (c *client) ask(uri string, request, answer any) error {
 	}
 	return json.Unmarshal(text, answer)
 }
-
-// show prints an answer as JSON or, through describe, as aligned text.
-func (c *client) show(cmd *cobra.Command, answer any, describe func(page)) error {
-	if c.json {
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(answer)
-	}
-	w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	describe(page{w})
-	return w.Flush()
-}
-
-type page struct{ w io.Writer }
-
-// line prints a line. Text that visitors chose cannot reach the terminal as
-// control codes.
-func (p page) line(format string, args ...any) {
-	for i, arg := range args {
-		if text, ok := arg.(string); ok && (!utf8.ValidString(text) || strings.ContainsFunc(text, unprintable)) {
-			args[i] = strconv.Quote(text)
-		}
-	}
-	_, _ = fmt.Fprintf(p.w, format+"\n", args...) // Flush reports it
-}
-
-func unprintable(r rune) bool { return !unicode.IsPrint(r) }

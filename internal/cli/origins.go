@@ -1,49 +1,37 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 
+	"github.com/breakwater-cache/breakwater/internal/admin"
 	"github.com/breakwater-cache/breakwater/internal/limit"
 )
 
-const shownOrigins = 10
-
-// describeOrigins lists the origins that are worst off, with who was shed at each.
-func describeOrigins(p page, origins []limit.Status) {
-	if len(origins) == 0 {
-		return
+// describeOrigins lists the first of a number of origins, with who was shed at each.
+func describeOrigins(p page, origins []admin.OriginStats, total int) {
+	if len(origins) > 0 {
+		p.line("\nOrigins")
 	}
-	origins = slices.Clone(origins)
-	slices.SortStableFunc(origins, func(a, b limit.Status) int {
-		return cmp.Or(cmp.Compare(urgency(b), urgency(a)), cmp.Compare(b.Shed, a.Shed), cmp.Compare(b.InFlight, a.InFlight))
-	})
-	p.line("\nOrigins")
-	for _, o := range origins[:min(len(origins), shownOrigins)] {
+	for _, o := range origins {
 		state, bound := "ok", "no limit"
 		if o.Overloaded {
 			state = "OVERLOADED"
+		} else if o.Down {
+			state = "DOWN"
 		}
 		if o.Limit > 0 {
 			bound = fmt.Sprint("limit ", o.Limit)
 		}
 		p.line("  %s\t%s: %s, %d in flight, %d queued, %s shed", o.Name, state, bound, o.InFlight, o.Queued, count(o.Shed))
+		if o.Latency != nil {
+			p.line("\t%s, %s failed; %s", counted(o.Requests, "request", "requests"), count(o.Errors), latency(o.Latency))
+		}
 		describeShed(p, "client", o.Clients)
 		describeShed(p, "shape", o.Shapes)
 		describeShed(p, "site", o.Sites)
 	}
-	if more := len(origins) - shownOrigins; more > 0 {
-		p.line("  and %d more", more)
-	}
-}
-
-func urgency(o limit.Status) int {
-	if o.Overloaded {
-		return 1 + o.Queued
-	}
-	return 0
+	p.more(total - len(origins))
 }
 
 func describeShed(p page, kind string, groups []limit.Group) {

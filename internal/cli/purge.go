@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/breakwater-cache/breakwater/internal/admin"
 	"github.com/breakwater-cache/breakwater/internal/purge"
 )
 
@@ -13,7 +14,8 @@ func purgeCommand(c *client) *cobra.Command {
 	var prefix, regex, tag, host bool
 	cmd := &cobra.Command{
 		Use:   "purge [--prefix|--regex|--tag|--host|--all] [--soft] <url>...",
-		Short: "Removes pages from the cache, on every node",
+		Short: "Removes pages from the cache",
+		Long:  "Removes pages from this node's cache. With `store redis`, the other nodes remove them too.",
 		Example: `  caddy cache purge https://example.com/about/
   caddy cache purge --prefix example.com/blog/
   caddy cache purge --regex '^example\.com/.*\.css$'
@@ -34,17 +36,11 @@ func purgeCommand(c *client) *cobra.Command {
 			default:
 				request.URLs = args
 			}
-			var result purge.Result
-			if err := c.ask("/cache/purge", request, &result); err != nil {
+			var result admin.PurgeResult
+			if err := c.ask("/cache/purge?count=all", request, &result); err != nil {
 				return err
 			}
-			return c.show(cmd, result, func(p page) {
-				if result.Pending {
-					p.line("%s.", result.Note)
-				} else {
-					p.line("Purged.")
-				}
-			})
+			return c.show(cmd, result, func(p page) { describePurge(p, &result) })
 		},
 	}
 	cmd.Flags().BoolVar(&prefix, "prefix", false, "Purge every URL that starts with an argument")
@@ -55,4 +51,27 @@ func purgeCommand(c *client) *cobra.Command {
 	cmd.Flags().BoolVar(&request.Soft, "soft", false, "Only expire: the old page is served while the new one is fetched")
 	cmd.MarkFlagsMutuallyExclusive("prefix", "regex", "tag", "host", "all")
 	return cmd
+}
+
+func describePurge(p page, r *admin.PurgeResult) {
+	matched, nothing := counted(uint64(r.Matched), "entry", "entries"), "Nothing stored matched"
+	if !r.Exact {
+		matched, nothing = "At least "+matched, "Nothing that this node looked at matched"
+	}
+	switch {
+	case r.Matched == 0:
+		p.line("%s, though the purge has been recorded.", nothing)
+	case r.Soft:
+		p.line("Expired. %s matched, and may be served stale until refreshed.", matched)
+	default:
+		p.line("Purged. %s matched.", matched)
+	}
+	if r.Matched > 0 {
+		for _, item := range r.Unmatched {
+			p.line("%s %s.", nothing, item)
+		}
+	}
+	if r.Pending {
+		p.line("%s.", r.Note)
+	}
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/term"
 
+	"github.com/breakwater-cache/breakwater/internal/admin"
 	"github.com/breakwater-cache/breakwater/internal/ids"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 )
@@ -100,7 +101,11 @@ func listURLs(ctx context.Context, source ids.Source, base string) (urls []*url.
 		if strings.HasPrefix(text, "/") {
 			text = strings.TrimSuffix(base, "/") + text
 		}
-		switch u, err := ids.ParseURL(text); {
+		u, err := ids.ParseURL(text)
+		if err == nil {
+			u.RawQuery = escapeQuery(u.RawQuery)
+		}
+		switch {
 		case err != nil || !ids.IsURL(text):
 			return fmt.Errorf("%q is not a URL; list whole URLs, or paths with --base", item)
 		case own != nil && !strings.EqualFold(u.Host, own.Host) && !strings.HasPrefix(text, strings.TrimSuffix(base, "/")+"/"):
@@ -116,6 +121,19 @@ func listURLs(ctx context.Context, source ids.Source, base string) (urls []*url.
 		err = fmt.Errorf("it lists no URLs")
 	}
 	return urls, err
+}
+
+// escapeQuery escapes what a browser would, since the key has the query as it is sent.
+func escapeQuery(query string) string {
+	var escaped strings.Builder
+	for _, c := range []byte(query) {
+		if c <= ' ' || c >= 0x7f || strings.IndexByte(`"'<>`, c) >= 0 {
+			fmt.Fprintf(&escaped, "%%%02X", c)
+		} else {
+			escaped.WriteByte(c)
+		}
+	}
+	return escaped.String()
 }
 
 func (w *warming) run(ctx context.Context, urls []*url.URL, concurrency int, timeout time.Duration) {
@@ -214,7 +232,7 @@ func (w *warming) describe(p page) {
 	for _, problem := range w.Problems {
 		p.line("\n%d × %s: %s", problem.Count, problem.Reason, strings.TrimSpace(problem.Meaning+" "+problem.Remedy))
 		for _, example := range problem.Examples {
-			p.line("  %s", example)
+			p.line("  %s", admin.Readable(example))
 		}
 	}
 }

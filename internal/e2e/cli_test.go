@@ -42,7 +42,7 @@ func TestStatsInspectAndPurge(t *testing.T) {
 	for _, path := range []string{"/a", "/a", "/a", "/cart"} {
 		c.Get(path, "Accept-Language: de", "X-Custom: hunter2")
 	}
-	assert.Regexp(t, `(?s)Requests +4.*HIT +2 +50.0%.*Origin fetches +2.*set-cookie.*2 +http://127.0.0.1/a`, cache(t, c, true, "stats"))
+	assert.Regexp(t, `(?s)Requests +4.*HIT +2 +50.0%.*Origin requests +2.*set-cookie.*2 +http://127.0.0.1/a`, cache(t, c, true, "stats"))
 	var stats struct{ Requests int }
 	require.NoError(t, json.Unmarshal([]byte(cache(t, c, true, "stats", "--json")), &stats))
 	assert.Equal(t, 4, stats.Requests)
@@ -55,7 +55,7 @@ func TestStatsInspectAndPurge(t *testing.T) {
 
 	for _, args := range [][]string{{c.URL("/a")}, {"--prefix", "/"}, {"--tag", "posts"}, {"--host", "127.0.0.1"}, {"--all"}} {
 		c.Get("/a")
-		assert.Equal(t, "Purged.\n", cache(t, c, true, append([]string{"purge"}, args...)...))
+		assert.Equal(t, "Purged. 1 entry matched.\n", cache(t, c, true, append([]string{"purge"}, args...)...))
 		assert.Empty(t, c.Inspect("/a").Variants, args)
 	}
 	c.Get("/a")

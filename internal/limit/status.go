@@ -43,6 +43,16 @@ func (o *Origin) Status() Status {
 	return o.status()
 }
 
+// Name is the upstream's address or, for a fixed limit, the cache block's name.
+func (o *Origin) Name() string { return o.name }
+
+// Pressure is the part of Status that is cheap enough to ask of every origin each second.
+func (o *Origin) Pressure() (overloaded bool, queued int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.overload.active, o.queue.length
+}
+
 func (o *Origin) status() Status {
 	s := Status{
 		Name: o.name, Adaptive: o.adaptive, Limit: o.fixed, InFlight: o.inFlight, Queued: o.queue.length,

@@ -1,0 +1,117 @@
+package advice
+
+import (
+	"iter"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/breakwater-cache/breakwater/internal/outcome"
+	"github.com/breakwater-cache/breakwater/internal/rules"
+)
+
+// maxCulprits is how many cookies, or headers, a cause names.
+const maxCulprits = 5
+
+// Kind tells a response that was not stored from those that are stored in vain.
+type Kind uint8
+
+// The kinds.
+const (
+	NotStored     Kind = iota
+	HeaderDiffers      // a header in the key is new in nearly every request
+	QueryDiffers       // so is the query
+)
+
+// Cause is why a request went to the origin. It has names, and never a value.
+type Cause struct {
+	Kind    Kind
+	Reason  outcome.Reason // None unless Kind is NotStored
+	Status  int
+	Cookies []string
+	Headers []string
+	// Session is set if the request seems to say who sent it.
+	Session bool
+	// Evidence, which may be nil, knows whether the cookies change the page.
+	Evidence *Cookies
+}
+
+// OfRequest reports whether a reason lies in the request, so that other visitors
+// may get the same URL from the cache.
+func OfRequest(r outcome.Reason) bool {
+	switch r {
+	case outcome.Method, outcome.Upgrade, outcome.RequestBody, outcome.BypassRule, outcome.BypassCookie, outcome.Guarded,
+		outcome.KeyTooLong, outcome.Client, outcome.Precondition, outcome.Credentials:
+		return true
+	}
+	return false
+}
+
+// AddCookie names a cookie. One without a value is left out, since what looks like
+// its name may be a secret.
+func (c *Cause) AddCookie(name, value string) {
+	if strings.Trim(value, "=") != "" {
+		c.Cookies = withName(c.Cookies, name)
+	}
+}
+
+func withName(names []string, name string) []string {
+	if name == "" || !isPlainName(name) || len(names) == maxCulprits || slices.Contains(names, name) {
+		return names
+	}
+	return append(names, name)
+}
+
+// AddCredentials names what makes a request its sender's own: its credential
+// headers and sessions or, if it has none, its other unknown cookies.
+func (c *Cause) AddCredentials(hasPassword bool, header http.Header, cookies iter.Seq2[string, string]) {
+	c.Session = hasPassword
+	if hasPassword {
+		c.addHeaders(header, rules.IsCredentialField)
+		return
+	}
+	for name, value := range cookies {
+		session := looksLikeSession(name, value)
+		if session && !c.Session {
+			c.Session, c.Cookies = true, nil
+		}
+		if session == c.Session {
+			c.AddCookie(name, value)
+		}
+	}
+}
+
+func (c *Cause) addHeaders(header http.Header, picks func(name string) bool) {
+	for name := range header {
+		if picks(name) {
+			c.Headers = withName(c.Headers, name)
+		}
+	}
+	slices.Sort(c.Headers)
+}
+
+// AddResponse names the fields of a response that the cause's reason comes from.
+// It asks for the header only if it needs it.
+func (c *Cause) AddResponse(fields func() http.Header) {
+	switch c.Reason {
+	case outcome.SetCookie:
+		for _, line := range fields()["Set-Cookie"] {
+			pair, _, _ := strings.Cut(line, ";")
+			name, value, _ := strings.Cut(pair, "=")
+			c.AddCookie(strings.TrimSpace(name), value)
+		}
+	case outcome.Personal:
+		header := fields()
+		c.addHeaders(header, func(name string) bool {
+			return rules.IsSecretField(name) || strings.HasPrefix(name, "Content-Security-Policy") && slices.ContainsFunc(header[name], rules.HasNonce)
+		})
+	case outcome.Private, outcome.NoStore, outcome.AlreadyStale:
+		c.addHeaders(fields(), func(name string) bool {
+			switch name {
+			case "Cache-Control", "Cdn-Cache-Control", "Surrogate-Control", "X-Accel-Expires":
+				return true
+			}
+			return c.Reason == outcome.AlreadyStale && (name == "Expires" || name == "Pragma")
+		})
+	}
+}
