@@ -52,7 +52,8 @@ func (q *request) openAccount(origin *limit.Origin, method string) account {
 	a := account{
 		runtime: rt, counters: q.h.counters, tallies: [...]*stats.Tally{tallies[0], tallies[1], tallies[2], rt.figures.Origins.Of(origin)},
 		passed: q.access == passed, probing: q.waiting.probing,
-		page: advice.Page{Method: q.sent.Method, Host: q.key.Host, URI: q.key.URI, Secure: q.key.Site.Secure}, cause: q.cause(),
+		page:  advice.Page{Method: q.sent.Method, Host: q.key.Host, URI: q.key.URI, Secure: q.key.Site.Secure, Credentialed: q.key.Credentialed},
+		cause: q.cause(),
 	}
 	if a.page.Method == http.MethodHead { // its refresh is a GET
 		a.page.Method = method
@@ -73,9 +74,11 @@ func (q *request) openAccount(origin *limit.Origin, method string) account {
 func (q *request) cause() advice.Cause {
 	h, c := q.h, advice.Cause{Reason: q.reason}
 	switch {
+	case q.reason == outcome.Credentials && q.visitor.Identity == keys.HasPassword:
+		c.AddCredentials(q.r.Header, h.keys.IsCredential)
 	case q.reason == outcome.Credentials:
 		c.Evidence = h.cookies
-		c.AddCredentials(q.visitor.Identity == keys.HasPassword, q.r.Header, h.keys.UnknownCookies(q.r.Header))
+		c.AddUnknownCookies(h.keys.UnknownCookies(q.r.Header))
 	case q.reason == outcome.BypassCookie:
 		for _, cookie := range q.r.Cookies() {
 			if h.keys.BypassCookies.Has(cookie.Name) {

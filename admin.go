@@ -30,10 +30,14 @@ func (b backend) Blocks() []*admin.Block {
 
 func (a *App) describeBlocks() (blocks []*admin.Block) {
 	for _, h := range a.handlers {
+		var forwarded []string
+		if !h.keys.ForwardQuery.Empty() {
+			forwarded = h.ForwardQuery
+		}
 		block := &admin.Block{
 			Name: h.plain.Name, Site: h.plain.ID, Route: h.route, Scope: h.keys.Scope(), Server: h.server, Settings: h.settings, Guards: h.plan.Guards,
 			Counters: h.counters, Cookies: h.cookies, Churn: h.churn, Store: slices.Index(a.storages, h.storage),
-			Origins: h.origins(),
+			Keys: h.keys, Forwarded: forwarded, Origins: h.origins(),
 		}
 		for _, g := range h.guards {
 			block.Filters = append(block.Filters, admin.Filter{

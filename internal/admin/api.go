@@ -19,6 +19,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/config"
 	"github.com/breakwater-cache/breakwater/internal/history"
 	"github.com/breakwater-cache/breakwater/internal/ids"
+	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/purge"
@@ -65,6 +66,8 @@ type Block struct {
 	Server            *caddyhttp.Server
 	Settings          *config.Settings
 	Guards            []routes.Guard
+	Keys              *keys.Builder
+	Forwarded         []string // the parameters that reach the origin, but not the key
 	Filters           []Filter
 	Counters          *stats.Counters
 	Cookies           *advice.Cookies

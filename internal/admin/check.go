@@ -13,6 +13,7 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/advice"
 	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 )
 
@@ -52,7 +53,7 @@ func (c *checker) check(b *Block) []Finding {
 	return slices.Concat(
 		[]Finding{checkLifetime(s), checkJitter(s), checkNegative(s)}, checkFilters(b.Filters), []Finding{checkLock(s), checkStale(s)},
 		checkRedis(s, c.stores[b.Store]), c.disks[b.Store], []Finding{checkCap(s)}, checkGuards(b), []Finding{checkCookies(b)}, checkHeaders(b),
-		c.servers[b.Server],
+		checkKey(b), c.servers[b.Server],
 	)
 }
 
@@ -190,6 +191,19 @@ func checkHeaders(b *Block) (findings []Finding) {
 				"%s differs in nearly every request that has it, so those get no hits.", name))
 		} else {
 			findings = append(findings, fine("headers", "%q differs in nearly every request. It may say who is asking, so each value has its own entries.", name))
+		}
+	}
+	return findings
+}
+
+func checkKey(b *Block) (findings []Finding) {
+	if len(b.Forwarded) > 0 {
+		findings = append(findings, fine("signatures",
+			"A hit checks no signature: anybody who knows the path gets the stored response, whatever %s may say.", strings.Join(b.Forwarded, ", ")))
+	}
+	for _, name := range b.Keys.Headers {
+		if b.Keys.Credentials == keys.Private && b.Keys.IsCredential(http.CanonicalHeaderKey(name)) {
+			findings = append(findings, gap("credentials", "credentials per_user", "`key_headers` names %s, but requests with that credential are not cached.", name))
 		}
 	}
 	return findings

@@ -89,7 +89,7 @@ type evidence struct {
 }
 
 func (v *evidence) addHitForMiss(e *store.Entry) {
-	if !v.known || v.reason != outcome.None && !e.Key.Credentialed {
+	if v.reason == outcome.None || !e.Key.Credentialed {
 		v.reason, v.known = e.Reason, true
 	}
 }

@@ -40,8 +40,8 @@ type Cause struct {
 // may get the same URL from the cache.
 func OfRequest(r outcome.Reason) bool {
 	switch r {
-	case outcome.Method, outcome.Upgrade, outcome.RequestBody, outcome.BypassRule, outcome.BypassCookie, outcome.Guarded,
-		outcome.KeyTooLong, outcome.Client, outcome.Precondition, outcome.Credentials:
+	case outcome.Method, outcome.Upgrade, outcome.RequestBody, outcome.NotQuery, outcome.BypassRule, outcome.BypassCookie,
+		outcome.Guarded, outcome.KeyTooLong, outcome.Client, outcome.Precondition, outcome.Credentials:
 		return true
 	}
 	return false
@@ -62,14 +62,15 @@ func withName(names []string, name string) []string {
 	return append(names, name)
 }
 
-// AddCredentials names what makes a request its sender's own: its credential
-// headers and sessions or, if it has none, its other unknown cookies.
-func (c *Cause) AddCredentials(hasPassword bool, header http.Header, cookies iter.Seq2[string, string]) {
-	c.Session = hasPassword
-	if hasPassword {
-		c.addHeaders(header, rules.IsCredentialField)
-		return
-	}
+// AddCredentials names the headers that make a request its sender's own. It may have
+// none, since a certificate or a login in Caddy does so too.
+func (c *Cause) AddCredentials(header http.Header, isCredential func(name string) bool) {
+	c.Session = true
+	c.addHeaders(header, isCredential)
+}
+
+// AddUnknownCookies names a request's sessions or, if it has none, its other cookies.
+func (c *Cause) AddUnknownCookies(cookies iter.Seq2[string, string]) {
 	for name, value := range cookies {
 		session := looksLikeSession(name, value)
 		if session && !c.Session {

@@ -67,10 +67,17 @@ func (c *Cause) explainCredentials(e *Explanation) {
 	}
 }
 
+// explainPost gives a line only for a path whose name says that it reads.
 func explainPost(e *Explanation, uri string) {
 	target, _, _ := strings.Cut(uri, "?")
-	if strings.EqualFold(path.Base(target), "graphql") && strings.HasPrefix(target, "/") && isPlainName(target) {
+	if !strings.HasPrefix(target, "/") || !isPlainName(target) {
+		return
+	}
+	switch strings.ToLower(path.Base(target)) {
+	case "graphql", "gql":
 		e.Remedy, e.Fix = "Cache the GraphQL queries that are posted here. Mutations still pass.", "graphql "+target
+	case "search", "_search":
+		e.Remedy, e.Fix = "If these requests only read, cache them by their body.", "post "+target
 	}
 }
 

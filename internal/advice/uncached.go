@@ -28,8 +28,8 @@ const (
 
 // Page is what a request asked for. Host and URI are as in a store.Key.
 type Page struct {
-	Method, Host, URI string
-	Secure            bool
+	Method, Host, URI    string
+	Secure, Credentialed bool
 }
 
 // Row is what one URL has cost the origin for one cause. URLs that differ only in
@@ -48,9 +48,9 @@ type Row struct {
 type rowKey struct {
 	method, host, path, parameters string
 	// reason is None if it lies in the response, so that the latest one replaces it.
-	reason  outcome.Reason
-	kind    Kind
-	session bool
+	reason                outcome.Reason
+	kind                  Kind
+	session, credentialed bool
 }
 
 // Uncached finds the requests that cost the origin most, in bounded memory.
@@ -60,12 +60,13 @@ type Uncached struct {
 }
 
 func (p Page) bounded() Page {
-	return Page{p.Method[:min(len(p.Method), maxMethod)], p.Host[:min(len(p.Host), maxHost)], p.URI[:min(len(p.URI), maxURILength)], p.Secure}
+	p.Method, p.Host, p.URI = p.Method[:min(len(p.Method), maxMethod)], p.Host[:min(len(p.Host), maxHost)], p.URI[:min(len(p.URI), maxURILength)]
+	return p
 }
 
 func keyOf(p Page, c *Cause) rowKey {
 	path, _, _ := strings.Cut(p.URI, "?")
-	key := rowKey{method: p.Method, host: p.Host, path: path, parameters: strings.Join(p.Parameters(), "&"), kind: c.Kind}
+	key := rowKey{method: p.Method, host: p.Host, path: path, parameters: strings.Join(p.Parameters(), "&"), kind: c.Kind, credentialed: p.Credentialed}
 	if OfRequest(c.Reason) {
 		key.reason, key.session = c.Reason, c.Session
 	}
@@ -96,7 +97,8 @@ func (u *Uncached) Add(page Page, cause Cause, took time.Duration, now time.Time
 	if row == nil {
 		u.makeRoom(now)
 		// The texts may be parts of a much longer request.
-		row = &Row{Page: Page{Method: strings.Clone(page.Method), Host: strings.Clone(page.Host), URI: strings.Clone(page.URI)}, Last: now}
+		row = &Row{Page: page, Last: now}
+		row.Method, row.Host, row.URI = strings.Clone(page.Method), strings.Clone(page.Host), strings.Clone(page.URI)
 		u.rows[keyOf(row.Page, &cause)] = row
 	} else if row.URI != page.URI {
 		row.URI, row.ManyQueries = strings.Clone(page.URI), true

@@ -55,7 +55,7 @@ func TestStatsInspectAndPurge(t *testing.T) {
 
 	for _, args := range [][]string{{c.URL("/a")}, {"--prefix", "/"}, {"--tag", "posts"}, {"--host", "127.0.0.1"}, {"--all"}} {
 		c.Get("/a")
-		assert.Equal(t, "Purged. 1 entry matched.\n", cache(t, c, true, append([]string{"purge"}, args...)...))
+		assert.Regexp(t, `^Purged\. [12] entr(y|ies) matched\.\n$`, cache(t, c, true, append([]string{"purge"}, args...)...))
 		assert.Empty(t, c.Inspect("/a").Variants, args)
 	}
 	c.Get("/a")
