@@ -17,6 +17,9 @@ const (
 	formatVersion = 1
 	userVersion   = 2 // for an entry of one user, which earlier releases must not read
 	maxBodyLength = 1 << 30
+	// minPackedLength is the size of the smallest body that is compressed for storage.
+	// Below it, that saves less room than an entry's keys take, and slows every read.
+	minPackedLength = 2 << 10
 )
 
 const (
@@ -58,7 +61,7 @@ func Encode(ctx context.Context, e *Entry) ([]byte, error) {
 		return nil, err
 	}
 	var flags byte
-	if held == coding.Identity && len(body) >= coding.MinLength {
+	if held == coding.Identity && len(body) >= minPackedLength {
 		if packed := coding.Encode(coding.Zstd, body); len(packed) < len(body) {
 			held, body, flags = coding.Zstd, packed, flagPacked
 		}

@@ -49,6 +49,9 @@ type Query struct {
 	// Vary is the fields that the key is known to vary by, if any. It can
 	// save a remote tier a round trip.
 	Vary string
+	// LeaseAge, if it is set, says that a miss will lead to a fetch whose Claim has
+	// this Age. A fleet can then take the lease in the same round trip.
+	LeaseAge time.Duration
 }
 
 // Ticket is one fetch's claim on the store. Every ticket must end with Commit or

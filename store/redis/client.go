@@ -64,6 +64,10 @@ func CheckURL(text string) error {
 // socketTimeout is only a backstop: every call has a shorter deadline of its own.
 const socketTimeout = 2 * time.Minute
 
+// protocol is 2, because under 3 go-redis spends a system call on looking for pushed
+// messages before each command.
+const protocol = 2
+
 // parseURL returns a function that makes the client, which connects lazily.
 // Retries are off: go-redis would otherwise wait many seconds for a dead server.
 func parseURL(o Options) (func() goredis.UniversalClient, error) {
@@ -80,6 +84,7 @@ func parseURL(o Options) (func() goredis.UniversalClient, error) {
 		c, err := goredis.ParseURL(u.String())
 		return func() goredis.UniversalClient {
 			c.MaxRetries, c.DialerRetries, c.DialTimeout, c.MaintNotificationsConfig = -1, 1, dialTimeout, noNotifications
+			c.Protocol = cmp.Or(c.Protocol, protocol)
 			c.ContextTimeoutEnabled, c.ReadTimeout, c.WriteTimeout, c.DisableIdentity = true, socketTimeout, socketTimeout, true
 			return goredis.NewClient(c)
 		}, err
@@ -90,6 +95,7 @@ func parseURL(o Options) (func() goredis.UniversalClient, error) {
 		}
 		return func() goredis.UniversalClient {
 			c.MaxRetries, c.DialerRetries, c.DialTimeout = -1, 1, dialTimeout
+			c.Protocol = cmp.Or(c.Protocol, protocol)
 			c.ContextTimeoutEnabled, c.ReadTimeout, c.WriteTimeout, c.DisableIdentity = true, socketTimeout, socketTimeout, true
 			c.RouteByLatency, c.RouteRandomly, c.ReplicaOnly = false, false, false
 			c.Dialer = nodeDialer(c.TLSConfig, dialTimeout)
@@ -99,6 +105,7 @@ func parseURL(o Options) (func() goredis.UniversalClient, error) {
 		c, err := goredis.ParseClusterURL(u.String())
 		return func() goredis.UniversalClient {
 			c.MaxRetries, c.DialerRetries, c.DialTimeout, c.MaintNotificationsConfig = -1, 1, dialTimeout, noNotifications
+			c.Protocol = cmp.Or(c.Protocol, protocol)
 			// Reloads of the slot map have no deadline but this one.
 			c.ContextTimeoutEnabled, c.ReadTimeout, c.WriteTimeout, c.DisableIdentity = true, 5*dialTimeout, 5*dialTimeout, true
 			c.RouteByLatency, c.RouteRandomly, c.ReadOnly = false, false, false

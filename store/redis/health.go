@@ -93,6 +93,11 @@ func (s *Store) awaitAvailable() bool {
 // call runs one command for a request, unless the breaker is open. The deadline
 // is not the request's: a client that leaves says nothing about Redis.
 func (s *Store) call(bytes int64, command func(context.Context) error) error {
+	return s.callMany(1, bytes, func(ctx context.Context) (int, error) { return 1, command(ctx) })
+}
+
+// callMany is call for n commands. With an error, they report how many have failed.
+func (s *Store) callMany(n int, bytes int64, commands func(context.Context) (failed int, err error)) error {
 	s.awaitAvailable()
 	closed := s.breaker.closed.Load()
 	if closed == nil {
@@ -100,18 +105,18 @@ func (s *Store) call(bytes int64, command func(context.Context) error) error {
 	}
 	ctx, cancel := s.withTimeout(closed.ctx, s.options.Timeout+transferTime(bytes))
 	defer cancel()
-	s.breaker.calls.Add(1)
-	err := command(ctx)
+	s.breaker.calls.Add(uint64(n))
+	failed, err := commands(ctx)
 	if err == nil {
 		s.breaker.failures.Store(0)
 		return nil
 	}
-	total := s.breaker.errors.Add(1)
+	total := s.breaker.errors.Add(uint64(failed))
 	s.breaker.warning.do(func() {
 		s.logger.Warn("a call to Redis failed; further failures are logged once a minute",
 			zap.String("cause", explain(err)), zap.Uint64("errors", total), zap.Duration("timeout", s.options.Timeout), zap.Error(err))
 	})
-	failures := s.breaker.failures.Add(1)
+	failures := s.breaker.failures.Add(int32(failed))
 	if failures >= failuresToOpen {
 		s.openBreaker()
 	}

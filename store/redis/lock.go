@@ -12,12 +12,11 @@ import (
 // Lock implements store.Fleet with a lease that expires unless its owner's
 // fetch makes progress. Waiters are woken by pub/sub, or by the expiry.
 func (s *Store) Lock(ctx context.Context, claim store.Claim) (store.Lease, *store.Entry, error) {
-	l := &lease{
-		store: s,
-		claim: claim,
-		key:   s.keysOf(claim.Key)[1] + ":l" + fieldOf(claim.Variant),
-		token: idText(rand.Uint64()),
+	if l := s.early.take(claim); l != nil {
+		l.renewIn(claim.Age / 3)
+		return l, nil, nil
 	}
+	l := s.newLease(claim)
 	r := reading{Query: store.Query{Key: claim.Key, Selector: claim.Selector}}
 	if claim.Replaces != nil {
 		r.Vary, r.skip = claim.Replaces.Vary, claim.Replaces.ID
@@ -54,20 +53,28 @@ func (s *Store) Lock(ctx context.Context, claim store.Claim) (store.Lease, *stor
 
 // lease is a key's lease in Redis, which this node holds or is waiting for.
 type lease struct {
-	store      *Store
-	claim      store.Claim
-	key, token string
-	held       bool
-	left       time.Duration // how long another node's lease lasts
+	store        *Store
+	claim        store.Claim
+	keys         []string // of the entry
+	key, token   string
+	onlyIfAbsent bool // it is wanted only if Redis has nothing for the key
+	held         bool
+	left         time.Duration // how long another node's lease lasts
 
 	mu       sync.Mutex
 	renewal  *time.Timer
 	released bool
 }
 
+func (s *Store) newLease(claim store.Claim) *lease {
+	keys := s.keysOf(claim.Key)
+	return &lease{store: s, claim: claim, keys: keys, key: keys[1] + ":l" + fieldOf(claim.Variant), token: idText(rand.Uint64())}
+}
+
 // try runs lockScript, and returns the rest of its reply in the form of readScript's.
-func (l *lease) try(ctx context.Context, keys []string, args []any) ([]any, error) {
-	reply, err := lockScript.Run(ctx, l.store.client, append(keys[:3:3], l.key), append(args, l.token, milliseconds(l.claim.Age))...).Slice()
+func (l *lease) try(args []any) ([]any, error) {
+	args = append(args, l.token, milliseconds(l.claim.Age), l.onlyIfAbsent)
+	reply, err := list(l.store.run(lockScript, 0, append(l.keys[:3:3], l.key), args...))
 	if err != nil || len(reply) == 0 {
 		return nil, err
 	}
@@ -87,9 +94,7 @@ func (l *lease) renewIn(d time.Duration) {
 // renew makes the lease end Age after the fetch's last progress.
 func (l *lease) renew() {
 	if left := l.claim.Age - l.claim.Idle(); left > 0 {
-		_ = l.store.call(0, func(ctx context.Context) error {
-			return renewScript.Run(ctx, l.store.client, []string{l.key}, l.token, milliseconds(left)).Err()
-		})
+		_, _ = l.store.run(renewScript, 0, []string{l.key}, l.token, milliseconds(left)) // if that fails, another node may fetch too
 		l.renewIn(min(l.claim.Age/3, left/2+time.Millisecond))
 	}
 }
@@ -108,13 +113,55 @@ func (l *lease) Release(e *store.Entry) {
 			return
 		}
 	}
-	// If this fails, the lease expires.
-	_ = l.store.call(0, func(ctx context.Context) error {
-		return releaseScript.Run(ctx, l.store.client, []string{l.key}, l.releaseArgs()...).Err()
-	})
+	_, _ = l.store.run(releaseScript, 0, []string{l.key}, l.releaseArgs()...) // if that fails, the lease expires
 }
 
 func (l *lease) releaseArgs() []any { return []any{l.token, l.store.channel(), eventWake + l.key} }
+
+// earlyWait is how long a lease that came with a read waits for its fetch.
+const earlyWait = 50 * time.Millisecond
+
+// earlyLeases are the leases that reads have taken on a miss, which saves the fetch
+// that follows a round trip. They are kept by the ID of their key.
+type earlyLeases struct {
+	mu     sync.Mutex
+	leases map[string]*lease
+}
+
+// keep holds a lease for take, and releases it if no fetch comes.
+func (e *earlyLeases) keep(l *lease) {
+	id := l.claim.Key.ID
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.leases == nil {
+		e.leases = map[string]*lease{}
+	}
+	e.leases[id] = l
+	l.renewal = time.AfterFunc(min(earlyWait, l.claim.Age/3), func() {
+		e.mu.Lock()
+		if e.leases[id] == l {
+			delete(e.leases, id)
+		}
+		e.mu.Unlock()
+		l.Release(nil)
+	})
+}
+
+// take returns the lease that a claim asks for, if a read has just taken it.
+func (e *earlyLeases) take(claim store.Claim) *lease {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	l := e.leases[claim.Key.ID]
+	if l == nil || claim.Variant != l.claim.Variant || claim.Age != l.claim.Age {
+		return nil
+	}
+	if inTime := l.renewal.Stop(); !inTime {
+		return nil
+	}
+	delete(e.leases, claim.Key.ID)
+	l.claim = claim
+	return l
+}
 
 // wakeups are this node's waiters for other nodes' leases.
 type wakeups struct {

@@ -39,7 +39,9 @@ type Store struct {
 
 	breaker       breaker
 	purges, users *stream
-	userPurges    userQueue
+	userPurges    *batcher[wirePurge]
+	scripts       *batcher[*scriptCall]
+	early         earlyLeases
 	secret        secret
 	userBytes     allowance
 	lately        recentReads
@@ -75,6 +77,7 @@ func Open(options Options, logger *zap.Logger, onIDs func(IDs)) (*Store, error) 
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.purges, s.users = s.newStream(s.logKey(), s.channel()), s.newStream(s.usersKey(), s.usersChannel())
 	s.purges.saveHistory = make(chan struct{}, 1)
+	s.userPurges, s.scripts = newBatcher(maxUsersPerRecord, 2, s.sendUsers), newBatcher(pipelineCalls, pipelines, s.sendScripts)
 	s.lastVary.Store(new(string))
 	return s, nil
 }

@@ -93,13 +93,18 @@ end
 var readScript = goredis.NewScript(luaCommon + luaRead + `return read()`)
 
 // lockScript reads, then tries for the lease in KEYS[4]. Further ARGV: the
-// owner's token, the lease's milliseconds. It returns what read does after 0 if
-// it took the lease, or else the milliseconds that the lease has left.
+// owner's token, the lease's milliseconds, 1 to try only if read finds nothing and not
+// to wait. It returns what read does after 0 if it took the lease, or else the
+// milliseconds that the lease has left. A waiter adds "+" to the lease's value.
 var lockScript = goredis.NewScript(luaCommon + luaRead + `
-local reply, left = read(), 0
-if redis.call('SET', KEYS[4], ARGV[6], 'NX', 'PX', ARGV[7]) then
+local reply, left, early = read(), 1, ARGV[8] == '1'
+if early and (#reply > 1 or reply[1] ~= '') then
+elseif redis.call('SET', KEYS[4], ARGV[6], 'NX', 'PX', ARGV[7]) then
+	left = 0
 	claimURL(ARGV[6])
-else
+elseif not early then
+	local owner = redis.pcall('GET', KEYS[4])
+	if type(owner) == 'string' and string.sub(owner, -1) ~= '+' then redis.call('APPEND', KEYS[4], '+') end
 	left = redis.call('PTTL', KEYS[4])
 	if left < 0 then redis.call('PEXPIRE', KEYS[4], ARGV[7]) end
 	left = math.max(left, 1)
@@ -188,15 +193,18 @@ return reply
 
 // renewScript extends a lease that is still its owner's. ARGV: token, milliseconds.
 var renewScript = goredis.NewScript(`
-if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+local owner = redis.call('GET', KEYS[1])
+if owner == ARGV[1] or owner == ARGV[1] .. '+' then return redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
 return 0
 `)
 
-// luaRelease ends a lease that is still its owner's, and wakes the waiters in
-// any case: there may be an entry for them.
+// luaRelease ends a lease that is still its owner's. Unless it knows that nobody
+// waits, it wakes the waiters, since there may be an entry for them.
 const luaRelease = `
 local function release(key, token, channel, message)
-	if redis.call('GET', key) == token then redis.call('DEL', key) end
+	local owner = redis.call('GET', key)
+	if owner == token then return redis.call('DEL', key) end
+	if owner == token .. '+' then redis.call('DEL', key) end
 	return redis.call('PUBLISH', channel, message)
 end
 `

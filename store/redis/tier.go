@@ -15,7 +15,16 @@ import (
 // body for which the node has no memory to spare.
 func (s *Store) Get(_ context.Context, q store.Query) (*store.Entry, string, error) {
 	r := reading{Query: q}
-	err := s.read(&r, nil)
+	if q.LeaseAge <= 0 || q.Vary != "" {
+		err := s.read(&r, nil)
+		return r.entry, r.Vary, err
+	}
+	l := s.newLease(store.Claim{Key: q.Key, Age: q.LeaseAge})
+	l.onlyIfAbsent = true
+	err := s.read(&r, l)
+	if l.held {
+		s.early.keep(l)
+	}
 	return r.entry, r.Vary, err
 }
 
@@ -30,22 +39,26 @@ type reading struct {
 func (s *Store) read(r *reading, lease *lease) error {
 	// The position comes first, so that it is before any purge that the read misses.
 	meta := store.Meta{Key: *r.Key, Position: store.Position{Local: s.node.PurgeSeq()}}
-	keys, guess := s.keysOf(r.Key), r.Vary
+	var keys []string
+	if lease != nil {
+		keys = lease.keys
+	} else {
+		keys = s.keysOf(r.Key)
+	}
+	guess := r.Vary
 	if guess == "" {
 		guess = *s.lastVary.Load()
 	}
 	// The second try is for a wrong guess of the Vary fields.
 	for range 2 {
-		args := []any{guess, fieldOf(r.Selector(guess)), fieldOf(store.Variant{}), idText(r.skip), inlineSize}
+		args := []any{guess, fieldOf(r.Selector(guess)), fieldOf(store.Variant{}), idText(r.skip), inlineLimit{}}
 		var reply []any
-		err := s.call(0, func(ctx context.Context) (err error) {
-			if lease != nil && !lease.held {
-				reply, err = lease.try(ctx, keys, args)
-			} else {
-				reply, err = readScript.Run(ctx, s.client, keys, args...).Slice()
-			}
-			return err
-		})
+		var err error
+		if lease != nil && !lease.held {
+			reply, err = lease.try(args)
+		} else {
+			reply, err = list(s.run(readScript, 0, keys, args...))
+		}
 		if err != nil || len(reply) == 0 {
 			return err
 		}
@@ -62,6 +75,13 @@ func (s *Store) read(r *reading, lease *lease) error {
 		s.lastVary.Store(&vary)
 	}
 	return nil
+}
+
+func list(reply *goredis.Cmd, err error) ([]any, error) {
+	if err != nil {
+		return nil, err
+	}
+	return reply.Slice()
 }
 
 // entryOf makes an entry of what luaRead found, or returns nil if that is unusable.
@@ -150,26 +170,23 @@ func (s *Store) write(ctx context.Context, e *store.Entry, held *lease) (sent bo
 	}
 	s.node.Account().Add(int64(len(value)))
 	defer s.node.Account().Add(-int64(len(value)))
-	err = s.call(int64(len(value)), func(ctx context.Context) error {
-		now, keys := time.Now(), s.keysOf(&e.Key)
-		args := []any{
-			fieldOf(e.Variant), e.Vary, value, idText(e.ID),
-			now.Sub(e.Began).Microseconds(), now.Sub(e.Received).Microseconds(),
-			max(e.Remaining(now), 0).Microseconds(), max(retention, time.Millisecond).Microseconds(),
-			store.MaxVariants, e.Kind == store.HitForMiss, ownerOf(e),
-		}
-		if held != nil {
-			keys, args = append(keys, held.key), append(args, held.releaseArgs()...)
-		}
-		return putScript.Run(ctx, s.client, keys, args...).Err()
-	})
+	now, keys := time.Now(), s.keysOf(&e.Key)
+	args := []any{
+		fieldOf(e.Variant), e.Vary, value, idText(e.ID),
+		now.Sub(e.Began).Microseconds(), now.Sub(e.Received).Microseconds(),
+		max(e.Remaining(now), 0).Microseconds(), max(retention, time.Millisecond).Microseconds(),
+		store.MaxVariants, e.Kind == store.HitForMiss, ownerOf(e),
+	}
+	if held != nil {
+		keys, args = append(keys, held.key), append(args, held.releaseArgs()...)
+	}
+	_, err = s.run(putScript, len(value), keys, args...)
 	return err == nil, err
 }
 
 // Delete implements store.Tier.
 func (s *Store) Delete(_ context.Context, e *store.Entry) error {
-	return s.call(0, func(ctx context.Context) error {
-		return deleteScript.Run(ctx, s.client, s.keysOf(&e.Key),
-			fieldOf(e.Variant), idText(e.ID), time.Since(e.Began).Microseconds(), e.Kind == store.HitForMiss).Err()
-	})
+	_, err := s.run(deleteScript, 0, s.keysOf(&e.Key),
+		fieldOf(e.Variant), idText(e.ID), time.Since(e.Began).Microseconds(), e.Kind == store.HitForMiss)
+	return err
 }

@@ -2,8 +2,6 @@ package redis
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,67 +18,22 @@ const (
 	keyOverhead = 1 << 10
 )
 
-// userQueue gathers the purges of users that come while a record is on its way, so
-// that thousands a second take a few calls.
-type userQueue struct {
-	sending sync.Mutex
-
-	mu   sync.Mutex
-	open *userBatch
-}
-
-type userBatch struct {
-	purges map[wirePurge]struct{}
-	sent   chan struct{}
-	err    error
-}
-
-// join adds purges to the open batch. The caller that opens a batch must send it.
-func (q *userQueue) join(purges []wirePurge) (b *userBatch, opened bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	opened = q.open == nil || len(q.open.purges) >= maxUsersPerRecord
-	if opened {
-		q.open = &userBatch{purges: map[wirePurge]struct{}{}, sent: make(chan struct{})}
-	}
-	for _, p := range purges {
-		q.open.purges[p] = struct{}{}
-	}
-	return q.open, opened
-}
-
-func (q *userQueue) seal(b *userBatch) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.open == b {
-		q.open = nil
-	}
-}
-
-// publishUsers is publish for purges of users. Any visitor can cause them, so all that
-// Redis misses become one purge of every user.
+// publishUsers is publish for purges of users. Any visitor can cause them, so concurrent
+// ones share a record, and all that Redis misses become one purge of every user.
 func (s *Store) publishUsers(purges []wirePurge) error {
 	if len(purges) == 0 {
 		return nil
 	}
-	b, opened := s.userPurges.join(purges)
-	if opened {
-		s.sendUsers(b)
-	}
-	<-b.sent
-	return b.err
+	return s.userPurges.do(purges...)
 }
 
-func (s *Store) sendUsers(b *userBatch) {
-	defer close(b.sent)
-	s.userPurges.sending.Lock()
-	defer s.userPurges.sending.Unlock()
-	s.userPurges.seal(b)
-	records := []record{{Purges: slices.Collect(maps.Keys(b.purges))}}
+func (s *Store) sendUsers(purges []wirePurge) error {
+	records := []record{{Purges: purges}}
 	err := s.call(0, func(ctx context.Context) error { return s.users.appendRecords(ctx, records, s.options.Timeout) })
 	if err != nil {
-		b.err = s.postpone(records)
+		return s.postpone(records)
 	}
+	return nil
 }
 
 // dropUsers removes every user's entries from this node.

@@ -101,6 +101,12 @@ func (c *Cache) Lookup(id []byte, sel store.Selector, now time.Time) (e *store.E
 // Get is Lookup through all tiers. A tier that fails is skipped. Concurrent
 // requests for one variant share a read.
 func (c *Cache) Get(ctx context.Context, key *store.Key, sel store.Selector) (e *store.Entry, vary string) {
+	return c.GetOrLease(ctx, key, sel, 0)
+}
+
+// GetOrLease is Get for a request that is likely to fetch after a miss, with a Claim
+// of this Age. It saves that fetch's Lock a round trip. An age of 0 makes it Get.
+func (c *Cache) GetOrLease(ctx context.Context, key *store.Key, sel store.Selector, age time.Duration) (e *store.Entry, vary string) {
 	e, vary = c.Lookup([]byte(key.ID), sel, time.Now())
 	if e != nil || len(c.lower) == 0 {
 		return e, vary
@@ -110,7 +116,7 @@ func (c *Cache) Get(ctx context.Context, key *store.Key, sel store.Selector) (e 
 	for range 2 {
 		variant := sel(vary)
 		shared, _, _ := c.loads.Do(key.ID+string(variant[:]), func() (any, error) {
-			return c.load(context.WithoutCancel(ctx), store.Query{Key: key, Selector: sel, Vary: vary}), nil
+			return c.load(context.WithoutCancel(ctx), store.Query{Key: key, Selector: sel, Vary: vary, LeaseAge: age}), nil
 		})
 		result := shared.(loaded)
 		e, vary = result.entry, result.vary
@@ -145,7 +151,7 @@ func (c *Cache) load(ctx context.Context, q store.Query) loaded {
 		switch {
 		case e == nil:
 		case stale == nil && e.Remaining(time.Now()) <= 0: // another node may have refreshed it
-			stale, staleTier = e, c.lower[i]
+			stale, staleTier, q.LeaseAge = e, c.lower[i], 0
 		default:
 			found = c.promote(e, c.lower[i], q.Selector)
 		}
