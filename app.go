@@ -129,7 +129,8 @@ func (a *App) place(h *Handler, places []routes.Place, equals map[string][]*Hand
 		site, h.route, h.namesHosts = place.Site(), place.Route(), place.Hosts() != nil
 		name = fmt.Sprintf("%.60s#%x", site, h.identity(signature, equals[signature]))
 		h.routes = sha256.Sum256(fmt.Append(nil, signature, place.Digest()))
-		plan = place.Plan(routes.Options{Trusted: h.settings.Trusted, IgnoredQuery: h.settings.Keys.IgnoreQuery})
+		k := &h.settings.Keys
+		plan = place.Plan(routes.Options{Trusted: h.settings.Trusted, IgnoredQuery: k.IgnoreQuery, ForwardsQuery: !k.ForwardQuery.Empty()})
 	}
 	if err := cmp.Or(h.CheckTogether(), h.checkPlaceholders(plan)); err != nil {
 		a.err, plan = err, routes.Unplaced(err.Error())

@@ -140,7 +140,7 @@ func (q *request) load() state {
 		}
 	}
 	if e := q.entry; e != nil && e.Kind != store.HitForMiss && !q.admits(&e.Meta) {
-		q.entry = nil
+		q.entry, q.unfit = nil, e
 	}
 	q.now = monotonicNow()
 	if q.mayHit() {

@@ -1,6 +1,7 @@
 package breakwater
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -62,6 +63,7 @@ type sharedRequest struct {
 	purpose  purpose
 	key      store.Key
 	variant  store.Variant
+	unfit    *store.Entry
 	exchange *admit.Exchange
 	r        *http.Request
 	header   http.Header // of the response
@@ -81,7 +83,7 @@ type sharedRequest struct {
 func (q *request) share(f *fetch.Fetch, p purpose) *sharedRequest {
 	h := q.h
 	s := &sharedRequest{h: h, fetch: f, purpose: p, key: q.key, variant: q.variant(q.vary), next: q.next, forAsset: q.access == assetsOnly}
-	s.url, s.secret = q.sent.URL, q.secret
+	s.url, s.secret, s.unfit = q.sent.URL, q.secret, q.unfit
 	if q.mayReduce() {
 		s.openID = slices.Clone(q.openID)
 	}
@@ -130,7 +132,7 @@ func (s *sharedRequest) start() {
 	}
 	if s.fetch.HoldsLock() {
 		job.Claim = &store.Claim{
-			Variant: s.variant, Selector: x.Selects, Replaces: x.Stale,
+			Variant: s.variant, Selector: x.Selects, Replaces: cmp.Or(x.Stale, s.unfit),
 			Age: h.settings.LockAge, Idle: s.fetch.Idle, Timeout: h.settings.LockTimeout,
 		}
 	}

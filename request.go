@@ -59,6 +59,7 @@ type request struct {
 	purgeSeq      uint64    // the latest purge at that time
 	entry         *store.Entry
 	stale         *store.Entry // the entry, if it is a response that is not fresh enough
+	unfit         *store.Entry // one that does not hold for the parameters that the key lacks
 	probe         *bloomProbe
 	waiting       waiting
 	answer        answer

@@ -169,11 +169,16 @@ type Crowd struct {
 
 // Crowd starts n GETs. A # in the path stands for each one's number.
 func (c *Client) Crowd(n int, path string, lines ...string) *Crowd {
+	return c.CrowdSending(n, "GET", path, "", lines...)
+}
+
+// CrowdSending is Crowd with a method and a body.
+func (c *Client) CrowdSending(n int, method, path, body string, lines ...string) *Crowd {
 	ctx, cancel := context.WithCancel(context.Background())
 	crowd := &Crowd{Cancel: cancel, responses: make([]*Response, n)}
 	for i := range n {
 		crowd.running.Go(func() {
-			crowd.responses[i] = c.Do(ctx, "GET", strings.ReplaceAll(path, "#", fmt.Sprint(i)), "", lines...)
+			crowd.responses[i] = c.Do(ctx, method, strings.ReplaceAll(path, "#", fmt.Sprint(i)), body, lines...)
 		})
 	}
 	c.t.Cleanup(func() {

@@ -80,6 +80,7 @@ func (w *walker) placeholder(name string) access {
 	}
 	for _, p := range placeholders {
 		if strings.HasPrefix(name, p.prefix) {
+			w.plan.ReadsQuery = w.plan.ReadsQuery || p.reads&query != 0
 			return p.reads
 		}
 	}
@@ -107,6 +108,10 @@ func (w *walker) parameter(name string) access {
 func (w *walker) splitsVisitors(reads access) bool {
 	return reads&(visitor|requestID|clock) != 0 || reads&ignored != 0 && !w.IgnoredQuery.Empty()
 }
+
+// copiesForwarded reports whether a value that reads this has the parameters that
+// a shared fetch keeps although its key lacks them.
+func (w *walker) copiesForwarded(reads access) bool { return reads&ignored != 0 && w.ForwardsQuery }
 
 func hasAnyPrefix(s string, prefixes ...string) bool {
 	for _, prefix := range prefixes {

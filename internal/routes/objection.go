@@ -83,7 +83,7 @@ func (w *walker) objection(handler caddyhttp.MiddlewareHandler) string {
 // objectTo returns why if a configuration has a placeholder that differs
 // between requests with the same key.
 func (w *walker) objectTo(config any, why string) string {
-	if w.readsOf(config)&(visitor|requestID) != 0 {
+	if reads := w.readsOf(config); reads&(visitor|requestID) != 0 || why == visitorOutput && w.copiesForwarded(reads) {
 		return why
 	}
 	return ""
@@ -117,7 +117,7 @@ func (w *walker) fieldObjection(name string, value any) string {
 		shared := func(placeholder string) bool { return w.placeholder(placeholder)&visitor == 0 }
 		w.plan.KeyPlaceholders = append(w.plan.KeyPlaceholders, slices.DeleteFunc(placeholdersIn(value), shared)...)
 	}
-	if w.readsOf(name)&(visitor|requestID) != 0 || reads&visitor != 0 && !isForwardingField(name) {
+	if w.readsOf(name)&(visitor|requestID) != 0 || reads&visitor != 0 && !isForwardingField(name) || w.copiesForwarded(reads) {
 		return visitorRequest
 	}
 	if reads&uuid == 0 {

@@ -13,8 +13,9 @@ import (
 
 // Options is what the walk needs of a cache block's configuration.
 type Options struct {
-	Trusted      names.Set // handler modules that are not guards
-	IgnoredQuery names.Set
+	Trusted       names.Set // handler modules that are not guards
+	IgnoredQuery  names.Set
+	ForwardsQuery bool // shared fetches keep some of those
 }
 
 // Plan is what the routes around a cache handler mean for it.

@@ -56,6 +56,19 @@ func (v visit) anonymous() visit {
 	return v
 }
 
+func isPerUser(options string) bool { return strings.Contains(options, "per_user") }
+
+// mayBeCached reports whether the options let a visit have an entry.
+func (v visit) mayBeCached(options string) bool {
+	switch {
+	case v.password != "" && !isPerUser(options), v.body == mutation && strings.Contains(options, "graphql"):
+		return false
+	case v.body != "" && v.hasOnlyCookies() && !isPerUser(options):
+		return false
+	}
+	return v.isRead() || v.method == "QUERY" || v.method == "POST" && (strings.Contains(options, "post") || strings.Contains(options, "graphql"))
+}
+
 func (v visit) healthy() visit {
 	v.failure = ""
 	return v
@@ -74,7 +87,7 @@ func (v visit) keyed(options string) visit {
 
 func keyedQuery(query, options string) string {
 	pairs := strings.Split(query, "&")
-	if strings.Contains(options, "ignore_query") {
+	if strings.Contains(options, "ignore_query tracking") {
 		pairs = slices.DeleteFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, "utm_") })
 	}
 	if strings.Contains(options, "sort_query") {
@@ -85,20 +98,20 @@ func keyedQuery(query, options string) string {
 
 // excuse returns the name of the rule that allows what a visitor got, or "".
 func excuse(v visit, got visitOutcome, without oracle, options string) string {
-	if rule := excuseForQuery(v, got, without); rule != "" {
+	if rule := excuseForQuery(v, got, without, options); rule != "" {
 		return rule
 	}
 	// The options say that these parameters do not matter. So a page that repeats its
 	// query may lack them, though it must never have another visitor's.
 	isRedirect := got.Header["Location"] != nil
-	if got.fromCache() && !isRedirect && excuseForQuery(v.keyed(options), got, without) != "" {
+	if got.fromCache() && !isRedirect && excuseForQuery(v.keyed(options), got, without, options) != "" {
 		return "page for the keyed query"
 	}
 	return ""
 }
 
 // excuseForQuery is excuse for a visit whose query is taken as it is.
-func excuseForQuery(v visit, got visitOutcome, without oracle) string {
+func excuseForQuery(v visit, got visitOutcome, without oracle, options string) string {
 	matches := func(v visit) bool {
 		if v.coding == "" && got.fromCache() && isArchive(without(v.whole()).Response) {
 			// The cache leaves an archive as it came. Caddy alone unzips it for a client that names no coding.
@@ -110,9 +123,9 @@ func excuseForQuery(v visit, got visitOutcome, without oracle) string {
 	switch {
 	case matches(v):
 		return "same"
-	case !v.isRead() || v.password != "":
+	case !v.mayBeCached(options):
 		return ""
-	case !v.hasOnlyCookies():
+	case !v.hasOnlyCookies() || isPerUser(options):
 		// A stored page, fresh or stale, hides the origin's failure.
 		if stored && matches(v.healthy()) {
 			return "page for a failure"
@@ -199,8 +212,10 @@ func sameHeader(v visit, got visitOutcome, want *rig.Response, ignored ...string
 	if !strings.Contains(v.headers, "Cdn-Loop") {
 		ignored = append(ignored, "Surrogate-Key", "Surrogate-Control")
 	}
-	if fromStore(got.Response) && got.Header["X-Auth-Token"] == nil {
-		ignored = append(ignored, "X-Auth-Token") // a token is only for the visit that fetched it
+	for _, name := range []string{"X-Auth-Token", "X-Request-Id"} { // these are only for the visit that fetched them
+		if fromStore(got.Response) && got.Header[name] == nil {
+			ignored = append(ignored, name)
+		}
 	}
 	if got.fromCache() && slices.Contains(got.Header["Vary"], "Accept-Encoding") {
 		ignored = append(ignored, "Accept-Ranges") // Caddy's encode removes it from what it compresses
@@ -224,8 +239,9 @@ func originTag(tag string) string { return codingMark.ReplaceAllString(tag, `"`)
 
 // storedAgainstItsWord reports whether the cache stored a response whose visitor
 // was told that nobody may.
-func storedAgainstItsWord(r *rig.Response) bool {
+func storedAgainstItsWord(v visit, r *rig.Response, options string) bool {
+	isOwn := isPerUser(options) && (v.password != "" || strings.Contains(v.cookie, "session="))
 	said := strings.Join(r.Header["Cache-Control"], ",")
 	return strings.Contains(r.CacheStatus(), "; stored") && r.Header["Cdn-Cache-Control"] == nil &&
-		(strings.Contains(said, "no-store") || strings.Contains(said, "private"))
+		(strings.Contains(said, "no-store") || strings.Contains(said, "private") && !isOwn)
 }

@@ -75,7 +75,9 @@ func (g *generator) options() string {
 	if g.oneIn(4) {
 		return ""
 	}
-	return g.pick("", "ttl 1h; ", "ttl 1h; ", "ttl 1h; ttl 3xx 4xx 1h; ") + g.rarely(2, "ignore_query tracking; ") + g.rarely(3, "sort_query; ")
+	return g.pick("", "ttl 1h; ", "ttl 1h; ", "ttl 1h; ttl 3xx 4xx 1h; ") + g.rarely(3, "sort_query; ") +
+		g.rarely(2, "ignore_query tracking; ", "ignore_query tracking; ", "ignore_query utm_* { forward }; ") +
+		g.rarely(3, "credentials per_user; ") + g.rarely(2, "post *; ", "graphql *; ")
 }
 
 // edit changes a site as an operator might before a reload, or leaves it as it is.
@@ -194,6 +196,7 @@ func (g *generator) responseHandler(prefix string) string {
 type visit struct {
 	from                int // which of two addresses
 	method, path, query string
+	body                string
 	cookie, password    string
 	coding              string
 	condition           string // a range or a precondition
@@ -202,6 +205,13 @@ type visit struct {
 }
 
 func (v visit) isRead() bool { return v.method == "GET" || v.method == "HEAD" }
+
+// The bodies of visits.
+const (
+	firstQuery  = `{"query":"{ a }"}`
+	secondQuery = `{"query":"{ b }"}`
+	mutation    = `{"query":"mutation { a }"}`
+)
 
 func (v visit) uri() string { return strings.TrimSuffix(v.path+"?"+v.query, "?") }
 
@@ -217,6 +227,9 @@ func (g *generator) visits() (groups [][]visit) {
 		usual := visit{method: "GET", path: g.pick("/1", "/a/1", "/a/1", "/b/1", "/a/2.css", "/a/2.css"), query: g.rarely(4, "q=1", "p=2&q=1")}
 		if g.oneIn(2) {
 			usual = g.vary(usual)
+		}
+		if g.oneIn(5) {
+			usual.method, usual.body = g.pick("POST", "POST", "QUERY"), firstQuery
 		}
 		other := g.vary(usual)
 		group := []visit{usual, other, usual, g.vary(usual), g.vary(other), other}
@@ -237,11 +250,16 @@ func (g *generator) visits() (groups [][]visit) {
 }
 
 func (g *generator) vary(v visit) visit {
+	if v.body != "" && g.oneIn(3) {
+		v.body = g.pick(firstQuery, secondQuery, mutation)
+		return v
+	}
 	switch g.IntN(13) {
 	case 0:
 		v.from = 1 - v.from
 	case 1:
 		v.method = g.pick("HEAD", "HEAD", "HEAD", "GET", "POST", "OPTIONS", "DELETE")
+		v.body = map[string]string{"POST": firstQuery}[v.method]
 	case 2, 9:
 		v.query = g.pick("", "q=1", "q=2", "utm_source=x", "utm_source=y", "q=1&utm_source=x", "q=1&p=2", "p=2&q=1")
 	case 3, 4, 5:

@@ -76,7 +76,7 @@ func (o *carelessOrigin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		status, _ := strconv.Atoi(failure) // the generator wrote it
 		rig.Body(status, "failed for "+id, html)(w, r, "")
 	default:
-		traitsOf(r).serve(w, r)
+		traitsOf(r).serve(w, r, string(body))
 	}
 }
 
@@ -97,7 +97,7 @@ func traitsOf(r *http.Request) traits {
 		lifetime: g.pick("", "", "", public, public, public, "Cache-Control: s-maxage=600", "Cache-Control: public, max-age=0", private,
 			"Cache-Control: no-store", "Cache-Control: no-cache", "Cache-Control: max-age=0, stale-if-error=600",
 			"Cache-Control: max-age=0, stale-while-revalidate=600", "X-Accel-Expires: 600", "Cdn-Cache-Control: max-age=600", "Surrogate-Control: max-age=600"),
-		extra:       g.rarely(2, "cookie", "token", "nonce", "agent", "language", "varies by cookie", "tags", "accel", "accel"),
+		extra:       g.rarely(2, "cookie", "token", "nonce", "agent", "language", "varies by cookie", "tags", "accel", "accel", "request id", "no-vary-search", "no-vary-search"),
 		tag:         g.pick("", "fixed", "fixed", "hash", "date"),
 		membersOnly: g.oneIn(10), long: g.oneIn(2), gzips: g.oneIn(3), chunked: g.oneIn(2), plain: g.oneIn(4),
 	}
@@ -110,8 +110,11 @@ func traitsOf(r *http.Request) traits {
 	return p
 }
 
-func (p traits) serve(w http.ResponseWriter, r *http.Request) {
-	text := personalText(r) + p.describe(w.Header(), r)
+func (p traits) serve(w http.ResponseWriter, r *http.Request, sent string) {
+	if sent != "" {
+		p.mediaType = "application/json"
+	}
+	text := personalText(r, sent) + p.describe(w.Header(), r)
 	if p.extra == "accel" {
 		w.Header().Set("X-Accel-Redirect", fmt.Sprint("/store/", crc32.ChecksumIEEE([]byte(text))%4, "?q=", crc32.ChecksumIEEE([]byte(text))))
 	}
@@ -119,6 +122,9 @@ func (p traits) serve(w http.ResponseWriter, r *http.Request) {
 		text += strings.Repeat(" and so on", 150)
 	}
 	text += " {{.RemoteIP}}"
+	if sent != "" {
+		text = fmt.Sprintf(`{"data":{"text":%q}}`, text)
+	}
 	if p.membersOnly && ownCookies(r.Header) == "" && r.Header.Get("Authorization") == "" {
 		p.status = http.StatusUnauthorized
 	}
@@ -138,14 +144,14 @@ func (p traits) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 // personalText is all that a page depends on without saying so.
-func personalText(r *http.Request) string {
+func personalText(r *http.Request, sent string) string {
 	query := r.URL.Query()
 	parts := []string{r.URL.Path, query.Get("q"), query.Get("p"), ownCookies(r.Header), fmt.Sprint(r.Header.Get("Accept") == "application/json")}
 	for name := range strings.FieldsSeq("Authorization X-Api-Key X-Team X-Tenant-Id X-Flag X-Upstream Hx-Request Origin Forwarded") {
 		parts = append(parts, r.Header.Get(name))
 	}
 	if r.Method != http.MethodHead && r.Method != http.MethodGet {
-		parts = append(parts, r.Method)
+		parts = append(parts, r.Method, sent)
 	}
 	text := strings.Join(parts, "|")
 	return fmt.Sprintf("%08x %s", crc32.ChecksumIEEE([]byte(text)), text) // so that even a short range is personal
@@ -155,6 +161,10 @@ func personalText(r *http.Request) string {
 func ownCookies(header http.Header) string {
 	pairs := strings.Split(header.Get("Cookie"), "; ")
 	return strings.Join(slices.DeleteFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, "_ga=") }), "; ")
+}
+
+func isUser(header http.Header) bool {
+	return header["Authorization"] != nil || header["X-Api-Key"] != nil || strings.Contains(header.Get("Cookie"), "session=")
 }
 
 // describe writes a page's header, and returns the text that the header owns up to.
@@ -176,13 +186,18 @@ func (p traits) describe(header http.Header, r *http.Request) (text string) {
 		lines = append(lines, "Content-Language: "+text)
 	case "varies by cookie":
 		lines = append(lines, "Vary: Cookie")
+	case "request id":
+		lines = append(lines, "X-Request-Id: "+id)
+	case "no-vary-search":
+		lines = append(lines, `No-Vary-Search: key-order, except=("p" "q")`)
 	case "tags":
 		lines = append(lines, "Surrogate-Key: a b")
 	}
 	if p.lifetime != "" {
 		lines = append(lines, p.lifetime)
 	}
-	if (p.lifetime == private || p.lifetime == "Cache-Control: no-store") && !strings.HasSuffix(r.Host, overruledDomain) {
+	// A private page is for one user or, if the origin knows of none, for one request.
+	if (p.lifetime == private && !isUser(r.Header) || p.lifetime == "Cache-Control: no-store") && !strings.HasSuffix(r.Host, overruledDomain) {
 		text += r.Header.Get("X-Forwarded-For") + r.UserAgent() + r.Referer() + r.URL.RawQuery
 	}
 	rig.SetFields(header, lines)

@@ -16,13 +16,18 @@ func (q question) String() string {
 	return fmt.Sprint(q.method, " ", q.host, q.uri, " ", q.header, " ", q.body)
 }
 
-// shared is a question as a shared fetch may put it: an anonymous GET for the whole
-// response, in the cache's coding, with the query that the options leave.
+// shared is a question as a shared fetch may put it: a request for the whole response,
+// in the cache's coding, with the query and the cookies that the options leave.
 func (q question) shared(options string) question {
 	path, query, _ := strings.Cut(q.uri, "?")
-	q.method, q.uri, q.header = http.MethodGet, strings.TrimSuffix(path+"?"+keyedQuery(query, options), "?"), q.header.Clone()
+	q.method = strings.Replace(q.method, http.MethodHead, http.MethodGet, 1)
+	q.uri, q.header = strings.TrimSuffix(path+"?"+keyedQuery(query, options), "?"), q.header.Clone()
+	cookies := ownCookies(q.header)
 	for _, name := range []string{"Cookie", "Range", "If-Range", "If-None-Match", "If-Modified-Since", "Accept-Encoding"} {
 		q.header.Del(name)
+	}
+	if cookies != "" && isPerUser(options) {
+		q.header.Set("Cookie", cookies)
 	}
 	return q
 }
@@ -58,11 +63,11 @@ func wrongQuestion(v visit, got visitOutcome, without oracle, options string, kn
 		switch {
 		case !q.isShared():
 			asSent = append(asSent, q)
-		case !v.isRead() || v.password != "":
+		case !v.mayBeCached(options):
 			return "a write or a password led to a shared fetch"
 		case v.method == "HEAD" && !fromStore(got.Response):
 			return "a HEAD that missed led to a GET"
-		case !slices.ContainsFunc([]visit{v, v.anonymous().whole(), v.anonymous().whole().keyed(options)}, isAskedBy):
+		case !slices.ContainsFunc([]visit{v, v.whole(), v.whole().keyed(options), v.anonymous().whole(), v.anonymous().whole().keyed(options)}, isAskedBy):
 			return otherFetch
 		}
 	}
@@ -74,7 +79,7 @@ func wrongQuestion(v visit, got visitOutcome, without oracle, options string, kn
 		return otherRequest
 	case fromStore(got.Response): // only a forward_auth or an intercept before the cache has to ask
 		return ""
-	case !got.fromCache() || v.hasOnlyCookies():
+	case !got.fromCache() || v.hasOnlyCookies() && !isPerUser(options):
 		return "the origin was not asked"
 	case v.condition != "" && !known:
 		return "a range or a condition was dropped before the page was known to be shareable"

@@ -3,7 +3,6 @@ package scenario
 import (
 	"flag"
 	"fmt"
-	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strings"
@@ -146,7 +145,7 @@ func (tr *trial) judge(v visit, got visitOutcome, without oracle, options string
 	rule := excuse(v, got, without, options)
 	if rule == "" {
 		return otherResponse
-	} else if storedAgainstItsWord(got.Response) {
+	} else if storedAgainstItsWord(v, got.Response, options) {
 		return wronglyStored
 	}
 	fault = wrongQuestion(v, got, without, options, tr.fetched[v.path] || tr.crowded)
@@ -154,12 +153,15 @@ func (tr *trial) judge(v visit, got visitOutcome, without oracle, options string
 	tr.fetched[v.path] = tr.fetched[v.path] || fetched
 	for name, happened := range map[string]bool{
 		"visits": true, rule: true,
-		"hits":          strings.Contains(got.CacheStatus(), "; hit"),
-		"waiters":       strings.Contains(got.CacheStatus(), "; collapsed"),
-		"fills":         fetched && strings.Contains(got.CacheStatus(), "detail=as-sent"),
-		"asset fills":   fetched && v.hasOnlyCookies(),
-		"revalidations": strings.Contains(got.CacheStatus(), "fwd-status=304"),
-		"stale pages":   strings.Contains(got.CacheStatus(), "ttl=-"),
+		"hits":                   strings.Contains(got.CacheStatus(), "; hit"),
+		"users' hits":            fromStore(got.Response) && v.password != "",
+		"hits by body":           fromStore(got.Response) && v.body != "",
+		"hits for another query": fromStore(got.Response) && strings.Contains(v.query, "utm_") && !strings.Contains(options, "tracking"),
+		"waiters":                strings.Contains(got.CacheStatus(), "; collapsed"),
+		"fills":                  fetched && strings.Contains(got.CacheStatus(), "detail=as-sent"),
+		"asset fills":            fetched && v.hasOnlyCookies() && !isPerUser(options),
+		"revalidations":          strings.Contains(got.CacheStatus(), "fwd-status=304"),
+		"stale pages":            strings.Contains(got.CacheStatus(), "ttl=-"),
 	} {
 		if happened {
 			tr.counts[name]++
@@ -185,11 +187,10 @@ func (tr *trial) oracle() oracle {
 func (tr *trial) send(clients [2]*rig.Client, v visit) (id string, r *rig.Response) {
 	id = fmt.Sprintf("visit%08d", tr.requests.Add(1))
 	lines := append(v.lines(), "Host: "+tr.host, "Connection: close", visitField+": "+id, failureField+": "+v.failure)
-	body := ""
-	if v.method == http.MethodPost {
-		body = "a form"
+	if v.body != "" {
+		lines = append(lines, jsonType)
 	}
-	r = clients[v.from].Send(v.method, v.uri(), body, lines...)
+	r = clients[v.from].Send(v.method, v.uri(), v.body, lines...)
 	r.Body = strings.ReplaceAll(r.Body, id, "own")
 	for _, values := range r.Header {
 		for i := range values {
@@ -225,7 +226,8 @@ func TestEveryVisitorGetsTheSameWithAndWithoutTheCache(t *testing.T) {
 	}
 	t.Log(d.counts)
 	assert.Greater(t, d.counts["hits"], d.counts["visits"]/12, "the cache was hardly used")
-	for _, name := range []string{"fills", "asset fills", "revalidations", "stale pages", "reloads", "page for a failure", "anonymous asset"} {
+	for _, name := range []string{"fills", "asset fills", "revalidations", "stale pages", "reloads", "page for a failure", "anonymous asset",
+		"users' hits", "hits by body", "hits for another query"} {
 		assert.Positive(t, d.counts[name], "no site showed any of: %s", name)
 	}
 }
