@@ -174,7 +174,7 @@ func (s *sharedRequest) Settled(r *fetch.Response) {
 	s.turn.probe.giveBack()
 	s.learnRule(r)
 	if s.key.User != "" && r.Meta.Status == http.StatusUnauthorized {
-		dropUsers(userEntries{s.h.cache, s.key.User})
+		dropUsers(userEntries{s.h.cache, s.secret, s.key.User})
 	}
 	s.turn.settled(r)
 	if r.Reason != outcome.None && r.Share != fetch.LookAgain {

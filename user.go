@@ -13,8 +13,9 @@ import (
 
 // userEntries names one user's entries in one cache, under `credentials per_user`.
 type userEntries struct {
-	cache *tiered.Cache
-	user  string // "" stands for every user
+	cache  *tiered.Cache
+	secret *keys.Secret
+	user   string // a digest under that secret, or "" for every user
 }
 
 // seal takes the credentials out of a personal key.
@@ -51,17 +52,20 @@ func (q *request) userEntries() (entries []userEntries) {
 	}
 	secret := h.cache.Secret()
 	if secret == nil { // this node cannot yet tell the others who the user is
-		return []userEntries{{h.cache, ""}}
+		return []userEntries{{cache: h.cache}}
 	}
 	user := h.keys.UserOf(q.r, &q.visitor, q.repl)
 	for _, digest := range user.Digests(secret) {
-		entries = append(entries, userEntries{h.cache, digest})
+		entries = append(entries, userEntries{h.cache, secret, digest})
 	}
 	return entries
 }
 
 func dropUsers(list ...userEntries) {
 	for _, e := range list {
+		if e.cache.Secret() != e.secret { // the fleet has changed it meanwhile
+			e.user = ""
+		}
 		_ = e.cache.Purge(store.PurgeOfUser(e.user)) // a failure is replayed
 	}
 }

@@ -3,7 +3,6 @@ package admit
 import (
 	"cmp"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -47,9 +46,9 @@ func mergeHeaders(old *store.Entry, added store.Header, fields http.Header) stor
 	stored := old.Header + old.SurrogateHeader
 	updates := added.Without(func(name string) bool { return len(fields[name]) == 0 || !mayUpdate(old, name, fields.Get(name)) })
 	merged := stored.Without(func(name string) bool { return name == "Date" || updates.Mentions(name) }) + updates
-	if varied, wildcard := rules.VaryFields(fields); wildcard || varied != "" && varied != old.Vary {
-		if line := strings.Join(fields["Vary"], ", "); !slices.Contains(stored.Fields()["Vary"], line) {
-			merged = merged.With("Vary", line)
+	if varied, wildcard := rules.VaryFields(fields); wildcard || varied != "" {
+		if had, _ := rules.VaryFields(stored.Fields()); wildcard || rules.JoinVary(had, varied) != had {
+			merged = merged.With("Vary", strings.Join(fields["Vary"], ", "))
 		}
 	}
 	// X-Accel-Expires is not stored, but its lifetime stands unless the 304 gives another.

@@ -67,6 +67,7 @@ func keepApart(r *fetch.Response, action fetch.Action, reason outcome.Reason) {
 	if r.Store != fetch.KeepOld {
 		r.Store = action
 	}
+	r.Meta.Compressible = false // as for any response that is one visitor's
 	r.Withhold()
 }
 

@@ -16,18 +16,24 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 )
 
-// startNextJS builds testdata/nextjs/site, and serves it behind the preset.
-func startNextJS(t *testing.T) (*rig.Caddy, *servers.Process) {
-	installed := filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), os.Getenv("HOME")+"/.cache"), "breakwater-ci/nextjs")
-	cli := installed + "/node_modules/next/dist/bin/next"
-	if _, err := os.Stat(cli); err != nil {
-		servers.Missing(t, "Next.js (.ci/run installs it)")
+// copyNodeSite puts an application's site from testdata where Node finds its packages:
+// in a directory below them.
+func copyNodeSite(t *testing.T, app string) (site string) {
+	installed := filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), os.Getenv("HOME")+"/.cache"), "breakwater-ci", app)
+	if _, err := os.Stat(installed + "/node_modules"); err != nil {
+		servers.Missing(t, "the packages of "+app+" (.ci/run installs them)")
 	}
-	// The bundler looks for packages only in the directories above the site.
 	site, err := os.MkdirTemp(installed, "run-")
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(site)) })
-	require.NoError(t, os.CopyFS(site, os.DirFS("testdata/nextjs/site")))
+	require.NoError(t, os.CopyFS(site, os.DirFS("testdata/"+app+"/site")))
+	return site
+}
+
+// startNextJS builds testdata/nextjs/site, and serves it behind the preset.
+func startNextJS(t *testing.T) (*rig.Caddy, *servers.Process) {
+	site := copyNodeSite(t, "nextjs")
+	cli := filepath.Join(site, "../node_modules/next/dist/bin/next")
 	next := func(arguments ...string) *exec.Cmd {
 		cmd := exec.Command(servers.Need(t, "node"), append([]string{cli}, arguments...)...)
 		cmd.Dir, cmd.Env = site, append(os.Environ(), "NEXT_TELEMETRY_DISABLED=1", "NEXT_IGNORE_INCORRECT_LOCKFILE=1")

@@ -158,6 +158,10 @@ func brokenByCaddy(v visit, got visitOutcome, without oracle) bool {
 		r := without(v.whole())
 		return r.Status != 0 && r.Err != nil || v.method != "HEAD" && strings.HasPrefix(r.Plain(), "undecodable")
 	}
+	// It keeps its type too, which the origin leaves out of a 304.
+	if strings.Contains(got.CacheStatus(), "fwd=stale") && len(without(v).Header["Content-Type"]) > 1 {
+		return true
+	}
 	return garbles(v.healthy()) || v.failure != "cut" && garbles(v)
 }
 

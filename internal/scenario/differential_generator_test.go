@@ -77,7 +77,7 @@ func (g *generator) options() string {
 	}
 	return g.pick("", "ttl 1h; ", "ttl 1h; ", "ttl 1h; ttl 3xx 4xx 1h; ") + g.rarely(3, "sort_query; ") +
 		g.rarely(2, "ignore_query tracking; ", "ignore_query tracking; ", "ignore_query utm_* { forward }; ") +
-		g.rarely(3, "credentials per_user; ") + g.rarely(2, "post *; ", "graphql *; ")
+		g.rarely(4, "credentials per_user; ") + g.rarely(2, "post *; ", "graphql *; ")
 }
 
 // edit changes a site as an operator might before a reload, or leaves it as it is.

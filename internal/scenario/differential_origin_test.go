@@ -115,7 +115,7 @@ func (p traits) serve(w http.ResponseWriter, r *http.Request, sent string) {
 		p.mediaType = "application/json"
 	}
 	text := personalText(r, sent) + p.describe(w.Header(), r)
-	if p.extra == "accel" {
+	if p.extra == "accel" && sent == "" { // Caddy cannot send a body twice
 		w.Header().Set("X-Accel-Redirect", fmt.Sprint("/store/", crc32.ChecksumIEEE([]byte(text))%4, "?q=", crc32.ChecksumIEEE([]byte(text))))
 	}
 	if p.long {
