@@ -3,12 +3,12 @@ import { ApolloServer } from "@apollo/server";
 import { startStandaloneServer } from "@apollo/server/standalone";
 
 const typeDefs = `
-  directive @cacheControl(maxAge: Int, scope: CacheControlScope) on FIELD_DEFINITION
+  directive @cacheControl(maxAge: Int, scope: CacheControlScope!, inheritMaxAge: Boolean) on FIELD_DEFINITION | OBJECT | INTERFACE | UNION
   enum CacheControlScope { PUBLIC PRIVATE }
   type Query {
-    title(gated: Boolean): String @cacheControl(maxAge: 60)
+    title(gated: Boolean): String @cacheControl(maxAge: 60, scope: PUBLIC)
     me: String @cacheControl(maxAge: 60, scope: PRIVATE)
-    broken: String @cacheControl(maxAge: 60)
+    broken: String @cacheControl(maxAge: 60, scope: PUBLIC)
     runs: Int
     open: Boolean
   }
