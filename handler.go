@@ -192,9 +192,6 @@ func (q *request) hit() state {
 	if e.Remaining(q.now) < e.RefreshAhead && q.h.settings.EarlyRefresh {
 		q.refreshEarly()
 	}
-	if e.Kind == store.Negative {
-		q.h.counters.NegativeHits.Add(1)
-	}
 	return q.useStored(e, outcome.Outcome{Status: outcome.Hit})
 }
 

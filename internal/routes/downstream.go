@@ -57,7 +57,7 @@ func (w *walker) laterRoute(r *caddyhttp.Route) route {
 		defer func() { w.trail = w.trail[:len(w.trail)-1] }()
 	}
 	if compiled.visitor {
-		w.addGuard("its matcher looks at the visitor", w.onlyRefuses(r))
+		w.addGuard("its matcher looks at the visitor", w.onlyRefuses(r) || onlyUpgrades(r))
 		return compiled
 	}
 	for _, handler := range r.Handlers {

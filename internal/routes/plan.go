@@ -69,7 +69,7 @@ type Plan struct {
 type Guard struct {
 	Route string `json:"route"`
 	Why   string `json:"why"`
-	// Harmless is set if nothing is lost: the route only refuses, or a cache follows it in its block.
+	// Harmless is set if nothing is lost: the route only refuses or takes WebSockets, or a cache follows it in its block.
 	Harmless bool `json:"harmless,omitempty"`
 }
 

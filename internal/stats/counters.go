@@ -11,8 +11,7 @@ import (
 // Counters are one cache block's. They outlive configurations.
 type Counters struct {
 	Tally
-	BodyBytes    Adder // served without a fetch of their own
-	NegativeHits atomic.Uint64
+	BodyBytes Adder // served without a fetch of their own
 
 	Refreshes atomic.Uint64 // fetches in the background
 	Takeovers atomic.Uint64
