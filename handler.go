@@ -131,7 +131,7 @@ func (q *request) guard() state {
 func (q *request) load() state {
 	if q.entry == nil {
 		var vary string
-		q.entry, vary = q.h.cache.Get(q.r.Context(), &q.key, q.variant)
+		q.entry, vary = q.h.cache.GetOrLease(q.r.Context(), &q.key, q.variant, q.leaseAge())
 		if vary != "" {
 			q.vary = vary
 		}
@@ -156,7 +156,7 @@ func (q *request) load() state {
 		}
 	}
 	switch {
-	case q.client != nil && q.client.OnlyIfCached:
+	case q.onlyIfCached():
 		return q.refuse(http.StatusGatewayTimeout, outcome.Client)
 	case q.r.Method == http.MethodHead: // a GET in its place could spend a one-time link
 		return forward

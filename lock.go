@@ -70,6 +70,15 @@ func (q *request) mustProbe() bool {
 	return q.access == assetsOnly || q.visitor.Altered() && q.vary == ""
 }
 
+// leaseAge is the age of the lease that the request's fetch would ask for after a
+// miss, or 0 if a miss may lead to no such fetch.
+func (q *request) leaseAge() time.Duration {
+	if !q.h.settings.Lock || q.r.Method == http.MethodHead || q.mustProbe() || q.onlyIfCached() {
+		return 0
+	}
+	return q.h.settings.LockAge
+}
+
 func (q *request) joinFlight() {
 	if q.skipsLock() {
 		q.waiting.seat = fetch.Alone(q.h.cache.PurgeSeq())

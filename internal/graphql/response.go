@@ -42,9 +42,7 @@ func isSuccess(decoder *jsontext.Decoder) (hasData bool) {
 			hasData = decoder.PeekKind() == '{'
 			err = decoder.SkipValue()
 		case "errors":
-			// Some servers send null or an empty list for none.
-			value, _ := decoder.ReadValue()
-			if value = value.Clone(); value.Compact() != nil || string(value) != "null" && string(value) != "[]" {
+			if !isEmpty(decoder) {
 				return false
 			}
 		default:
@@ -54,4 +52,14 @@ func isSuccess(decoder *jsontext.Decoder) (hasData bool) {
 			return false
 		}
 	}
+}
+
+// isEmpty reads a value that is null or [], which some servers send for no errors.
+func isEmpty(decoder *jsontext.Decoder) bool {
+	token, _ := decoder.ReadToken() // after an error, it is of no kind
+	if token.Kind() != '[' {
+		return token.Kind() == 'n'
+	}
+	token, _ = decoder.ReadToken()
+	return token.Kind() == ']'
 }
