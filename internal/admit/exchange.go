@@ -6,7 +6,9 @@ package admit
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -37,6 +39,8 @@ type Block struct {
 	// Retired is set while a new config has other routes under the same name,
 	// and would take this block's entries for its own.
 	Retired atomic.Bool
+
+	bare atomic.Pointer[http.Header] // the last header that had only Caddy's own fields
 }
 
 // Exchange is one request to the origin, with what is needed to judge its
@@ -81,11 +85,25 @@ func (b *Block) Begin(cache *tiered.Cache, key *store.Key, terms Terms, r *http.
 	return &Exchange{
 		Terms: terms, block: b, cache: cache, key: *key, path: path, began: time.Now(), ranged: r.Header["Range"] != nil,
 		requestHeader:     keys.SnapshotOf(r.Header),
-		headerBeforeCache: response.Clone(),
+		headerBeforeCache: b.copyOf(response),
 		varsBefore:        detach.Vars(r, b.Plan.LaterVars),
 		deferred:          b.Plan.Deferred(r, func() *http.Request { return detach.AsSent(r) }),
 		accept:            coding.ParseAccept(r.Header["Accept-Encoding"]),
 	}
+}
+
+// copyOf returns a copy of a header that must not be changed. Most headers have only
+// Caddy's own fields before the cache, so one copy does for all of those.
+func (b *Block) copyOf(header http.Header) http.Header {
+	if !respond.IsBare(header) {
+		return header.Clone()
+	}
+	last := b.bare.Load()
+	if last == nil || !maps.EqualFunc(*last, header, slices.Equal) {
+		last = new(header.Clone())
+		b.bare.Store(last)
+	}
+	return *last
 }
 
 // Send is called as the request, or its detached copy, goes to the handlers.
