@@ -28,6 +28,7 @@ type forwarding struct {
 	turn   turn
 
 	exchange   *admit.Exchange // nil if the response can say nothing about an entry
+	expected   *store.Entry    // in its place: a hit-for-miss entry that the response will probably confirm
 	fill       *sharedRequest  // set for a probe
 	seek       *seek           // set for a probe whose response others could share
 	afterWrite func(status int)
@@ -82,6 +83,8 @@ func (q *request) newForwarding() *forwarding {
 		w.seat.Leave() // it waits for nothing, though others wait for it
 	case q.access == passed:
 		fw.afterWrite = q.watchWrite()
+	case q.access == shared && admit.IsConfirmed(q.entry, q.arrived):
+		fw.expected = q.entry
 	case q.access != private:
 		fw.exchange = q.begin()
 	}
@@ -149,7 +152,9 @@ func (fw *forwarding) Head(status int, err error) (relay bool) {
 	}
 	out := q.forwarded()
 	defer fw.turn.relayed(&out, q.w.Header())
-	if fw.exchange != nil {
+	if fw.expected != nil {
+		out.Reason = fw.confirm(status)
+	} else if fw.exchange != nil {
 		failure := admit.FailureOf(status, err)
 		reason := fw.learn(status, failure)
 		out.Reason = cmp.Or(out.Reason, reason)
@@ -180,6 +185,21 @@ func (q *request) reportedByInnerCache() (reported bool) {
 	return reported
 }
 
+// confirm is learn for a URL that has been private again and again. If this response
+// is not, the next request takes the lock, and its response is judged.
+func (fw *forwarding) confirm(status int) outcome.Reason {
+	q := fw.q
+	switch {
+	case rules.IsOriginError(status):
+		return outcome.OriginError
+	case admit.Confirms(q.w.Header(), fw.expected, q.arrived):
+		return fw.expected.Reason
+	case status == http.StatusOK && q.r.Method != http.MethodHead:
+		q.h.cache.Delete(fw.expected)
+	}
+	return outcome.HitForMiss
+}
+
 // learn acts on what a response shows about its URL, and returns why it is not stored.
 func (fw *forwarding) learn(status int, failure rules.Condition) outcome.Reason {
 	q := fw.q
@@ -187,6 +207,7 @@ func (fw *forwarding) learn(status int, failure rules.Condition) outcome.Reason 
 		return outcome.Credentials
 	}
 	if fw.fill == nil && q.access == shared && admit.Confirms(q.w.Header(), q.entry, q.arrived) {
+		q.entry.Hits.Add(1)
 		return q.entry.Reason
 	}
 	sign := fw.exchange.Sign(status, q.w.Header())

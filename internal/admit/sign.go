@@ -84,3 +84,13 @@ func Confirms(header http.Header, e *store.Entry, now time.Time) bool {
 	d := rules.ParseCacheControl(header["Cache-Control"])
 	return d.Private && e.Reason == outcome.Private || d.NoStore && e.Reason == outcome.NoStore
 }
+
+// confirmations is how many responses must have confirmed a hit-for-miss entry
+// before the next ones are expected to.
+const confirmations = 16
+
+// IsConfirmed reports whether a request for an entry's URL needs no Exchange, as long
+// as Confirms holds. The entry's Hits count the confirmations, and e may be nil.
+func IsConfirmed(e *store.Entry, now time.Time) bool {
+	return e != nil && e.Kind == store.HitForMiss && e.Hits.Load() >= confirmations && !DueForRenewal(e, now)
+}

@@ -373,3 +373,14 @@ func TestRangeDoesNotWaitForAStalledBody(t *testing.T) {
 	open(t, c.Client, "/")
 	c.Get("/", "Range: bytes=1-").Is(200, "v2")
 }
+
+func TestAPageThatWasLongPrivateIsStoredOnceItIsNot(t *testing.T) {
+	c := rig.Proxy(t, "ttl 1m", rig.Reply(200, private))
+	for i := range 30 {
+		c.Get("/").Is(200, fmt.Sprint("v", i+1), "detail=private")
+	}
+	c.Origin.Script(rig.Reply(503), rig.Reply(200))
+	c.Get("/").Is(503, "v31", "detail=origin-error")
+	c.Get("/").Is(200, "v32", "detail=hit-for-miss")
+	c.Get("/").Is(200, "v33", "stored")
+}
