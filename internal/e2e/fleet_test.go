@@ -26,10 +26,14 @@ func fleetSite(url, options string) string {
 	return rig.ProxySite("ttl 1h; name fleet; store redis " + url + " { timeout 1s }; " + options)
 }
 
-func startNode(t *testing.T, origin *rig.Origin, url, options string) *rig.Caddy {
+func newNode(t *testing.T, origin *rig.Origin) *rig.Caddy {
 	c := rig.New(t, origin)
 	c.Env, c.Fields = []string{"XDG_DATA_HOME=" + c.Dir}, []string{"Host: 127.0.0.1"}
-	return c.Spawn(fleetSite(url, options))
+	return c
+}
+
+func startNode(t *testing.T, origin *rig.Origin, url, options string) *rig.Caddy {
+	return newNode(t, origin).Spawn(fleetSite(url, options))
 }
 
 func startFleet(t *testing.T, n int, url, options string, steps ...rig.Step) (*rig.Origin, []*rig.Caddy) {

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -54,7 +55,11 @@ type soak struct {
 	deck                                      []string // the faults still to come in this round
 }
 
-const soakOptions = "ttl 2s; max_size 8MB; max_object_size 400KB; lock_age 1s; fetch_timeout 5s"
+const (
+	soakOptions = "ttl 2s; max_size 8MB; max_object_size 400KB; lock_age 1s; fetch_timeout 5s; disk DIR/disk { max_size 64MB }; " +
+		"credentials per_user; post /p/*; graphql /graphql; ignore_query signature { forward }; bloom /p/* { pattern ^/p/[0-9]+$; probe 1000 }"
+	soakGlobal = "servers { listener_wrappers { batch_writes; tls } }"
+)
 
 func (s *soak) site(node int) string { return fleetSite("redis://"+s.links[node].Address, soakOptions) }
 
@@ -63,6 +68,10 @@ func isPrivate(page int) bool { return page%10 == 0 }
 func isVaried(page int) bool  { return page%10 == 1 }
 
 func (s *soak) origin(w http.ResponseWriter, r *http.Request, _ string) {
+	if r.URL.Path == "/graphql" {
+		rig.Body(200, fmt.Sprintf(`{"data":{"me":%q}}`, r.Header.Get("Cookie")), "Content-Type: application/json", "Connection: close")(w, r, "")
+		return
+	}
 	page, _ := strconv.Atoi(r.URL.Path[3:])
 	who := r.Header.Get("Cookie") // with no cache headers, as WordPress does it
 	w.Header().Set("Connection", "close")
@@ -76,6 +85,11 @@ func (s *soak) origin(w http.ResponseWriter, r *http.Request, _ string) {
 	if isPrivate(page) || isVaried(page) {
 		who += r.Header.Get("X-Team")
 	}
+	if page%4 == 0 {
+		w.Header().Set("No-Vary-Search", `params=("ref")`)
+	}
+	sent, _ := io.ReadAll(r.Body) // a short body shows as another visitor's page
+	who += string(sent)
 	text := fmt.Sprintf("%d %d [%s] ", page, s.version[page].Load(), who)
 	text += strings.Repeat(text, []int{1, 100, 3000, 20_000}[page%7%4])
 	body := fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(text))) + text
@@ -104,11 +118,25 @@ func (s *soak) visit(random *rand.Rand) {
 	team, who := fmt.Sprint("team", random.IntN(3)), ""
 	lines := []string{"X-Team: " + team, "Accept-Encoding: " + []string{"", "gzip", "br", "zstd"}[random.IntN(4)]}
 	if random.IntN(8) == 0 {
-		who = fmt.Sprint("session=", random.Uint32())
+		who = fmt.Sprint("session=", random.IntN(1<<random.IntN(20))) // some come back, and most do not
 		lines = append(lines, "Cookie: "+who)
+	}
+	if random.IntN(20) == 0 {
+		s.askGraphQL(node, random, who, lines)
+		return
 	}
 	if isPrivate(page) || isVaried(page) {
 		who += team
+	}
+	method, path, sent := "GET", fmt.Sprint("/p/", page), ""
+	if random.IntN(10) == 0 {
+		method, sent = []string{"POST", "QUERY"}[random.IntN(2)], fmt.Sprint("body", random.IntN(2))
+		who += sent
+	}
+	if random.IntN(10) == 0 {
+		path += fmt.Sprint("?signature=", random.Uint32())
+	} else if page%4 == 0 && random.IntN(3) == 0 {
+		path += fmt.Sprint("?ref=", random.Uint32())
 	}
 	patience := servers.Patience
 	if random.IntN(10) == 0 {
@@ -117,7 +145,7 @@ func (s *soak) visit(random *rand.Rand) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	own, least, start := s.ownFloor[node][page].Load(), s.fleetFloor[node][page].Load(), time.Now()
-	r := s.nodes[node].Do(ctx, "GET", fmt.Sprint("/p/", page), "", lines...)
+	r := s.nodes[node].Do(ctx, method, path, sent, lines...)
 	if r.Err != nil || r.Status >= 500 {
 		assert.Less(s.t, time.Since(start), servers.Patience, "a request hung")
 		s.failed.Add(1)
@@ -140,6 +168,15 @@ func (s *soak) visit(random *rand.Rand) {
 	least = max(least, own)
 	if err != nil || sum != crc32.ChecksumIEEE([]byte(body[8:])) || gotPage != page || gotWho != "["+who+"]" || version < least {
 		s.t.Errorf("page %d for [%s], at least version %d: got %d %.60q of %d bytes (%s)", page, who, least, r.Status, body, len(body), r.CacheStatus())
+	}
+}
+
+// askGraphQL sends a query or a mutation, which drops the user's entries.
+func (s *soak) askGraphQL(node int, random *rand.Rand, who string, lines []string) {
+	body := fmt.Sprintf(`{"query":"%s { me }"}`, []string{"query", "query", "mutation"}[random.IntN(3)])
+	r := s.nodes[node].Send("POST", "/graphql", body, append(lines, "Content-Type: application/json")...)
+	if r.Err == nil && r.Status == http.StatusOK {
+		assert.Equal(s.t, fmt.Sprintf(`{"data":{"me":%q}}`, who), r.Plain())
 	}
 }
 
@@ -266,7 +303,9 @@ func TestSoak(t *testing.T) {
 	origin.Script(s.origin)
 	for node := range 3 {
 		s.links = append(s.links, servers.NewLink(t, s.redis.Address(), 0))
-		s.nodes = append(s.nodes, startNode(t, origin, "redis://"+s.links[node].Address, soakOptions))
+		c := newNode(t, origin)
+		c.Global = soakGlobal
+		s.nodes = append(s.nodes, c.Spawn(s.site(node)))
 		s.nodes[node].AwaitRedis(true)
 	}
 
