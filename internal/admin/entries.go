@@ -99,7 +99,7 @@ func (l *lister) add(e *store.Entry, tiers ...string) {
 
 func (l *lister) hasRoom() bool { return len(l.Entries) < l.limit && time.Now().Before(l.deadline) }
 
-// takeFromMemory takes all of a URL's entries, and reports whether to go on.
+// takeFromMemory takes all of a key's variants, and reports whether to go on.
 func (l *lister) takeFromMemory(s Store, entries []*store.Entry) bool {
 	for _, e := range entries {
 		switch {

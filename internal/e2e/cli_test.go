@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -68,6 +69,30 @@ func TestStatsInspectAndPurge(t *testing.T) {
 	assert.Contains(t, cache(t, c, false, "nonsense"), "unknown command")
 }
 
+func TestSitesUncachedAndList(t *testing.T) {
+	c := rig.Proxy(t, "ttl 1h", byPath)
+	for _, path := range []string{"/%E4%B8%AD%E6%96%87%1B%E2%80%AE", "/b", "/b", "/b"} {
+		c.Get(path, "Host: a.test")
+	}
+	c.Get("/cart", "Host: b.test")
+	c.Get("/b", "Host: a.test", "Cookie: theme=hunter2")
+	assert.Regexp(t, `a\.test +5 +3 +0 +40\.0% +credentials\n +b\.test +1 +1 +0 +0\.0% +set-cookie`, cache(t, c, true, "stats"))
+	assert.Regexp(t, `^b\.test\n\nRequests +1\n`, cache(t, c, true, "stats", "--site", "b.test"))
+	assert.Contains(t, cache(t, c, false, "stats", "--site", "c.test"), "no site has the host")
+
+	assert.Regexp(t, `^http://a.test/b\n  1 request to the origin.*\n.*cookie theme.*\n.*\n  -> \w+_cookies theme\n$`, cache(t, c, true, "uncached", "--site", "a.test"))
+	assert.Contains(t, cache(t, c, true, "uncached", "--limit", "1"), "1 more")
+	assert.Regexp(t, `(?s)fresh for.*1 request missed it.*cookie theme`, cache(t, c, true, "inspect", "a.test/b"))
+
+	assert.Regexp(t, `200 +2 B +fresh for \S+ +0 +memory +http://a.test/中文%1B%E2%80%AE`, cache(t, c, true, "list", "a.test/中"))
+	_, next, _ := strings.Cut(cache(t, c, true, "list", "--limit", "1"), "--after ")
+	assert.Equal(t, 1, strings.Count(cache(t, c, true, "list", "--after", strings.TrimSpace(next)), "http://"))
+	assert.Contains(t, cache(t, c, true, "list", "--json"), `\u009b2J`, "a tag stays text in JSON too")
+
+	assert.Equal(t, "Nothing stored matched, though the purge has been recorded.\n", cache(t, c, true, "purge", "--tag", "psots"))
+	assert.Regexp(t, `^Expired\. 2 entries.*\nNothing stored matched psots\.\n$`, cache(t, c, true, "purge", "--soft", "--tag", "posts", "psots"))
+}
+
 func TestCommandsFindCaddy(t *testing.T) {
 	c := rig.New(t, rig.NewOrigin(t))
 	assert.Contains(t, cache(t, c, false, "stats"), "is it running?")
@@ -112,7 +137,16 @@ func TestCheckGivesTheLineForEachGap(t *testing.T) {
 	cache(t, c, false, "check", "--strict")
 
 	require.NoError(t, c.Reload(rig.ProxySite("name sound; ttl 1m; bloom; origin_concurrency 64")))
-	assert.Contains(t, cache(t, c, true, "check", "--strict"), "Gaps: 0")
+	assert.Regexp(t, `(?s)tip +writes.*-> servers \{\n.* batch_writes\n.*Gaps: 0`, cache(t, c, true, "check", "--strict"))
+
+	var sites []string
+	for i := range 50 {
+		sites = append(sites, fmt.Sprintf("http://%d.test:PORT { cache; reverse_proxy ORIGIN }", i))
+	}
+	require.NoError(t, c.Reload(strings.Join(sites, "; ")))
+	report = cache(t, c, true, "check")
+	assert.Contains(t, report, "and 45 more")
+	assert.Equal(t, 1, strings.Count(report, "-> ttl 1m"))
 }
 
 func TestWarm(t *testing.T) {
@@ -124,6 +158,9 @@ func TestWarm(t *testing.T) {
 
 	sitemap := c.Write("sitemap.xml", "<urlset><url><loc>"+c.URL("/a")+"</loc></url><url><loc>"+c.URL("/broken")+"</loc></url></urlset>")
 	assert.Regexp(t, `(?s)"already_cached": 1.*"status 500".*1 of 2 URLs failed`, cache(t, c, false, "warm", "--json", sitemap))
+
+	cache(t, c, true, "warm", "--base", c.Base, c.Write("spaces", "/a b?q=中 文&r=%2B\n"))
+	c.Get("/a%20b?q=%E4%B8%AD%20%E6%96%87&r=%2B", "Accept: text/html").Is(200, "", "hit")
 
 	c.Origin.Script(rig.Body(200, "http://other.test/\n"))
 	assert.Contains(t, cache(t, c, false, "warm", c.URL("/list")), "on another host")

@@ -84,7 +84,7 @@ func TestEveryMetricMovesAlsoAfterAReload(t *testing.T) {
 		look()
 		redis.Start()
 
-		assert.Len(t, moved, 30)
+		assert.Len(t, moved, 31)
 		for name, didMove := range moved {
 			assert.True(t, didMove || slices.Contains(overloadMetrics, name), name)
 			assert.True(t, strings.Contains(string(docs), "`"+strings.TrimPrefix(name, "caddy_cache_")+"`"), "%s is not in the docs", name)

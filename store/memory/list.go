@@ -8,62 +8,57 @@ import (
 	"github.com/breakwater-cache/breakwater/store"
 )
 
-// placeBits is how much of a URL's hash picks its shard.
-var placeBits = bits.TrailingZeros(shards)
+// A key's place is the number of its shard in the URL index, followed by the high
+// bits of its hash.
+var shardBits = bits.TrailingZeros(shards)
 
-// Walk visits the entries of one URL after another, slices apart, until visit returns
-// false. It begins at a place that an earlier walk returned, or at 0. A URL keeps its
+func placeOf(shard, key uint64) uint64 { return shard<<(64-shardBits) | key>>shardBits }
+
+// Walk visits the entries of one key after another, slices apart, until visit returns
+// false. It begins at a place that an earlier walk returned, or at 0. A key keeps its
 // place, so walks that follow on from each other meet none twice.
 func (s *Store) Walk(from uint64, visit func([]*store.Entry) bool) (next uint64, more bool) {
 	var entries []*store.Entry
-	for shard, now := from>>(64-placeBits), time.Now(); shard < shards; shard++ {
-		for _, place := range s.urls.places(shard, from) {
+	var keys []uint64
+	for shard, now := from>>(64-shardBits), time.Now(); shard < shards; shard++ {
+		keys = s.userURLs.appendKeys(s.urls.appendKeys(keys[:0], shard, from), shard, from)
+		slices.Sort(keys)
+		for _, key := range keys {
 			if more {
-				return place, true
+				return placeOf(shard, key), true
 			}
-			entries = s.appendEntries(entries[:0], bits.RotateLeft64(place, placeBits))
+			entries = entries[:0]
+			for _, c := range s.caches() {
+				if found, ok := c.GetEntryQuietly(key); ok {
+					entries = append(entries, found.Value.entries()...)
+				}
+			}
 			more = !visit(slices.DeleteFunc(entries, func(e *store.Entry) bool { return !s.isLive(e, now) }))
 		}
 	}
 	return 0, false
 }
 
-// places returns, in order, the places of a shard's URLs from a place on. A place is
-// the URL's hash, turned so that the shard comes first.
-func (x *urlIndex) places(number, from uint64) []uint64 {
+// appendKeys adds the keys of a shard whose places are not before from.
+func (x *urlIndex) appendKeys(keys []uint64, number, from uint64) []uint64 {
 	shard := x.lock(number)
-	places := make([]uint64, 0, len(shard.first))
-	add := func(url uint64) {
-		if place := bits.RotateLeft64(url, -placeBits); place >= from {
-			places = append(places, place)
+	defer shard.Unlock()
+	keys = slices.Grow(keys, len(shard.first))
+	add := func(key uint64) {
+		if placeOf(number, key) >= from {
+			keys = append(keys, key)
 		}
 	}
-	for url := range shard.first {
-		add(url)
+	for _, link := range shard.first {
+		add(link.key)
 	}
-	for url := range shard.others {
-		add(url)
-	}
-	shard.Unlock()
-	slices.Sort(places)
-	return slices.Compact(places)
-}
-
-func (s *Store) appendEntries(entries []*store.Entry, url uint64) []*store.Entry {
-	keys, _ := s.urls.lookUp(url, maxListedKeys)
-	for _, key := range keys {
-		for _, c := range s.caches() {
-			if found, ok := c.GetEntryQuietly(key); ok {
-				entries = append(entries, found.Value.entries()...)
-			}
+	for _, others := range shard.others {
+		for key := range others {
+			add(key)
 		}
 	}
-	return entries
+	return keys
 }
-
-// maxListedKeys bounds what a walk shows of one URL, since extras in the key can give
-// it any number of keys.
-const maxListedKeys = 1000
 
 func (s *Store) isLive(e *store.Entry, now time.Time) bool {
 	return e.Retention(now) > 0 && !s.log.CheckPurges(e)
