@@ -1,6 +1,7 @@
 package breakwater_test
 
 import (
+	"flag"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -16,10 +17,13 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/rig"
 )
 
+var viewEntries = flag.Int("entries", 1_000_000, "entries for BenchmarkViews")
+
 // BenchmarkViews asks the admin API of a node with 5,000 sites, each with its own
 // origin limit, a million entries and a full list of uncached pages.
 func BenchmarkViews(b *testing.B) {
-	const sites, entries = 5000, 1_000_000
+	const sites = 5000
+	entries := *viewEntries
 	c := rig.New(b, rig.NewOrigin(b))
 	c.Global = "cache { ttl 1h; max_size 4GB; origin_concurrency 64 }"
 	// Caddy tries sites one by one, so the entries come through a server that has only one.
