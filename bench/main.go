@@ -55,6 +55,7 @@ func main() {
 	runDrills()
 	runOverload()
 	runBounds()
+	runConnections()
 	runDisk()
 	runScale()
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 )
 
@@ -13,6 +15,15 @@ const (
 )
 
 const bypass = "bypass /pass"
+
+var (
+	asForm, asJSON = []string{"Content-Type: application/x-www-form-urlencoded"}, []string{"Content-Type: application/json"}
+	bearer         = []string{"Authorization: Bearer " + strings.Repeat("0123456789abcdef", 16)}
+
+	form         = "page=1" + strings.Repeat("&tag=harbour-walls", 55)
+	graphQLQuery = `{"operationName":"Post","variables":{"id":7},"query":"query Post($id: ID!) { post(id: $id) { ` +
+		strings.Repeat("comments(first: 10) { id text author { id name } } ", 18) + `} }"}`
+)
 
 func runPaths() {
 	t := &table{group: "paths", columns: append([]string{breakwater.name, batched.name, "Baseline", "Ratio", "Batched ratio", "The baseline is"}, names(peers)...)}
@@ -36,6 +47,9 @@ func runPaths() {
 		{theFloor, speed{"negative hit", setup{}, fixed(404, small), load{path: "/", want: 404}}},
 		{theFloor, speed{"refusal", setup{options: refuse}, fixed(404, small), load{path: "/", keys: fresh, want: 404}}},
 		{theFloor, speed{"hit from Redis, 1 KB", setup{redis: true, megabytes: 1}, ok, load{path: "/", keys: 50_000}}},
+		{plainHit, speed{"POST hit, 1 KB form", setup{options: "post /search"}, ok, load{path: "/search", lines: asForm, body: form}}},
+		{plainHit, speed{"GraphQL hit, 1 KB query", setup{options: "graphql /graphql"}, ok, load{path: "/graphql", lines: asJSON, body: graphQLQuery}}},
+		{plainHit, speed{"per-user hit, bearer token", setup{options: "credentials per_user"}, ok, load{path: "/", lines: bearer}}},
 	} {
 		t.row(row.name, func() []string {
 			pinSelf("1")

@@ -32,6 +32,7 @@ type setup struct {
 	sites      int    // Caddy has so many sites, instead of one for every host
 	originCap  int    // nginx and Varnish keep to this many fetches, and nginx limits each address
 	port       int    // Caddy's, if it has to be the same after a restart
+	socket     string // a Unix socket on which Caddy listens too
 	binary     string // the Caddy to run, if not the usual one
 }
 
@@ -116,6 +117,9 @@ func startCaddy(s *setup, directives string) *server {
 	dir, port, admin := servers.Dir(running), cmp.Or(s.port, servers.Port()), servers.Loopback(servers.Port())
 	address, certificate := s.site(dir, port)
 	directives = certificate + "\n" + directives
+	if s.socket != "" {
+		directives += "\nbind 127.0.0.1 unix/" + s.socket
+	}
 	if s.encode {
 		directives += "\nencode"
 	}

@@ -27,7 +27,8 @@ const (
 type conn struct {
 	net.Conn
 	pool   *Pool
-	socket cork.Socket
+	socket socket
+	tcp    cork.Socket
 	closed atomic.Bool // set under the lock
 
 	mu      sync.Mutex
@@ -43,8 +44,8 @@ type conn struct {
 	armed    time.Time // the socket's
 }
 
-func newConn(socket net.Conn, pool *Pool) *conn {
-	c := &conn{Conn: socket, pool: pool, socket: cork.Of(socket)}
+func newConn(inner net.Conn, pool *Pool) *conn {
+	c := &conn{Conn: inner, pool: pool, socket: newSocket(inner), tcp: cork.Of(inner)}
 	c.changed.L = &c.mu
 	return c
 }
@@ -58,7 +59,9 @@ func (c *conn) Write(p []byte) (int, error) {
 	if err != nil || len(p) == 0 {
 		return 0, err
 	}
-	c.beginBatch()
+	if c.pending == nil && !c.pool.isLone(p) {
+		c.beginBatch()
+	}
 	if c.pending == nil || !c.fits(p) {
 		c.cork()
 		return c.sendNow(p)
@@ -78,14 +81,7 @@ func (c *conn) fits(p []byte) bool {
 // error leaves in the buffer is for the flusher.
 func (c *conn) sendNow(p []byte) (int, error) {
 	held := c.pending
-	n, err := c.send(caller, c.deadline, func() (int64, error) {
-		if len(held) == 0 {
-			n, err := c.Conn.Write(p)
-			return int64(n), err
-		}
-		both := net.Buffers{held, p}
-		return both.WriteTo(c.Conn)
-	})
+	n, err := c.send(caller, c.deadline, func() (int64, error) { return c.socket.writeBoth(held, p) })
 	c.consume(min(int(n), len(held)))
 	return max(int(n)-len(held), 0), err
 }
@@ -148,7 +144,9 @@ func (c *conn) ReadFrom(r io.Reader) (int64, error) {
 	if err := c.await(func() bool { return c.sender == nobody }); err != nil {
 		return 0, err
 	}
-	c.beginBatch()
+	if c.pending == nil {
+		c.beginBatch()
+	}
 	c.cork()
 	if len(c.pending) > 0 {
 		if _, err := c.sendNow(nil); err != nil {
@@ -184,7 +182,7 @@ func (c *conn) copy(r io.Reader) (int64, error) {
 
 // Read fails after Close, though the socket may stay open for the pending bytes.
 func (c *conn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
+	n, err := c.socket.Read(p)
 	if err != nil && c.closed.Load() {
 		err = opError("read", net.ErrClosed)
 	}

@@ -82,6 +82,17 @@ func TestWritesAreMergedAndNeedNoTimer(t *testing.T) {
 	})
 }
 
+func TestASmallWriteAfterALullIsNotBatched(t *testing.T) {
+	piped(t, func(t *testing.T, c *conn, client net.Conn) {
+		time.Sleep(time.Millisecond)
+		writing := blocked(t, func() (int, error) { return c.Write([]byte("lone")) })
+		reads(t, client, "lone")
+		require.NoError(t, <-writing)
+		write(t, c, "the next")
+		reads(t, client, "the next")
+	})
+}
+
 func TestBytesKeepTheDeadlineThatTheyWereWrittenWith(t *testing.T) {
 	for name, later := range map[string]time.Time{"cleared, as net/http does": {}, "expired, as crypto/tls does": longAgo} {
 		begin := func(t *testing.T, c *conn) {

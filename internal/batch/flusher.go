@@ -20,9 +20,6 @@ const maxYields = 8
 
 // beginBatch gets the connection a buffer and a flusher, if the pool has one to lend.
 func (c *conn) beginBatch() {
-	if c.pending != nil {
-		return
-	}
 	c.pending = c.pool.borrow()
 	if c.pending != nil {
 		go c.flush()
@@ -33,7 +30,7 @@ func (c *conn) beginBatch() {
 func (c *conn) cork() {
 	if c.pending != nil && !c.corked {
 		c.corked = true
-		c.socket.Cork()
+		c.tcp.Cork()
 	}
 }
 
@@ -49,7 +46,7 @@ func (c *conn) flush() {
 		}
 		if c.corked {
 			c.corked = false
-			c.socket.Uncork()
+			c.tcp.Uncork()
 		}
 		if len(c.pending) == 0 {
 			break
@@ -87,10 +84,7 @@ func (c *conn) sendPending() {
 		due = time.Now().Add(minSendTime)
 	}
 	c.due = longAgo // so that what is added has only its own deadline
-	_, err := c.send(flusher, due, func() (int64, error) {
-		n, err := c.Conn.Write(held)
-		return int64(n), err
-	})
+	_, err := c.send(flusher, due, func() (int64, error) { return c.socket.writeBoth(held, nil) })
 	if err == nil {
 		c.consume(len(held))
 		return

@@ -22,11 +22,31 @@ type Pool struct {
 	lent     atomic.Int64
 	draining atomic.Bool
 	free     sync.Pool
+
+	started   time.Time
+	lastSmall atomic.Int64 // the time of the latest small write, from started
 }
 
 // NewPool returns a pool that lends at most so many buffers at once.
 func NewPool(buffers int) *Pool {
-	return &Pool{limit: int64(buffers), free: sync.Pool{New: func() any { return new(buffer) }}}
+	return &Pool{limit: int64(buffers), started: time.Now(), free: sync.Pool{New: func() any { return new(buffer) }}}
+}
+
+const (
+	// smallWrite is the size of net/http's buffer. A write below it probably ends a response.
+	smallWrite = 4 << 10
+	// lull is a few times what a hit takes, so a busy server seldom has one.
+	lull = 100 * time.Microsecond
+)
+
+// isLone reports whether a write is small and the server has little else to do.
+// Batching it would only add the flusher's few microseconds to its latency.
+func (p *Pool) isLone(write []byte) bool {
+	if len(write) >= smallWrite || p.Lent() > 0 {
+		return false
+	}
+	now := time.Since(p.started)
+	return now-time.Duration(p.lastSmall.Swap(int64(now))) > lull
 }
 
 // borrow returns an empty buffer, or nil. Bytes that another connection left in it
@@ -71,9 +91,9 @@ type listener struct {
 }
 
 func (l listener) Accept() (net.Conn, error) {
-	socket, err := l.Listener.Accept()
+	inner, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return newConn(socket, l.pool), nil
+	return newConn(inner, l.pool), nil
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 )
 
-// narrow is a listener wrapper whose Unix sockets take only a few kilobytes until the
+// narrow is a listener wrapper whose Unix sockets take only 20 KB until the
 // client reads.
 type narrow struct {
 	net.Listener `json:"-"`
@@ -37,7 +37,7 @@ func (narrow) WrapListener(l net.Listener) net.Listener { return narrow{l} }
 func (n narrow) Accept() (net.Conn, error) {
 	conn, err := n.Listener.Accept()
 	if socket, ok := conn.(*net.UnixConn); ok {
-		socket.SetWriteBuffer(4096)
+		socket.SetWriteBuffer(10_000)
 	}
 	return conn, err
 }
