@@ -17,7 +17,8 @@ func runLatency() {
 		}
 		row.path, row.oneCore = "/", false
 		t.row(row.name, func() []string {
-			all := append([]*contender{row.enter(breakwater), row.enter(batched)}, row.enterPeers(peers)...)
+			ours := row.enter(breakwater)
+			all := append([]*contender{ours, row.enter(batched)}, row.enterPeers(peers, ours)...)
 			times := row.timeInTurns(all)
 			cells := make([]string, len(all))
 			for i, each := range times {

@@ -126,10 +126,10 @@ func (l *load) record(s *server) []byte {
 // warm runs the load until the server's memory has all but stopped growing. The
 // first use of a page is slow, above all in a virtual machine, and happens once.
 func (l *load) warm(s *server) {
-	for before, seconds := 0, 0; seconds < 90; seconds++ {
+	for before, seconds := s.memory("VmHWM"), 0; seconds < 90; seconds++ {
 		l.start(s, 1, false).Wait()
 		after := s.memory("VmHWM")
-		if after-before < 3 {
+		if after-before < 5 {
 			return
 		}
 		before = after

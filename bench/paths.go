@@ -58,7 +58,7 @@ func runPaths() {
 			ours, wrapped, rivals := row.enter(breakwater), row.enter(batched), make([]*contender, len(peers))
 			base, what := row.baselineOf(ours, row.against)
 			if row.against != noLimit {
-				rivals = row.enterPeers(peers)
+				rivals = row.enterPeers(peers, ours)
 			}
 			compare(row.name, append([]*contender{ours, wrapped, base}, rivals...)...)
 			if row.against == plainHit {

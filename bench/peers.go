@@ -17,23 +17,24 @@ import (
 
 // setup is what a row asks of every server.
 type setup struct {
-	origin     *origin
-	ttl        int // seconds; an hour if 0
-	megabytes  int // 256 if 0
-	tls        bool
-	batched    bool // Caddy has batch_writes
-	oneCore    bool
-	compressed bool   // clients take gzip, so nginx and Varnish store that
-	encode     bool   // Caddy has encode in the site
-	redis      bool   // Breakwater has Redis behind it
-	options    string // more of Breakwater's
-	redisURL   string
-	nginx      string
-	sites      int    // Caddy has so many sites, instead of one for every host
-	originCap  int    // nginx and Varnish keep to this many fetches, and nginx limits each address
-	port       int    // Caddy's, if it has to be the same after a restart
-	socket     string // a Unix socket on which Caddy listens too
-	binary     string // the Caddy to run, if not the usual one
+	origin       *origin
+	ttl          int // seconds; an hour if 0
+	megabytes    int // 256 if 0
+	tls          bool
+	batched      bool // Caddy has batch_writes
+	oneCore      bool
+	compressed   bool   // clients take gzip, so nginx and Varnish store that
+	encode       bool   // Caddy has encode in the site
+	redis        bool   // Breakwater has Redis behind it
+	options      string // more of Breakwater's
+	redisURL     string
+	nginx        string
+	responseSize int    // if it is known, nginx is tuned for it
+	sites        int    // Caddy has so many sites, instead of one for every host
+	originCap    int    // nginx and Varnish keep to this many fetches, and nginx limits each address
+	port         int    // Caddy's, if it has to be the same after a restart
+	socket       string // a Unix socket on which Caddy listens too
+	binary       string // the Caddy to run, if not the usual one
 }
 
 func (s *setup) lifetime() int { return cmp.Or(s.ttl, 3600) }
@@ -192,6 +193,17 @@ http {
 	}
 }`
 
+// nginxOutput is the fastest of the settings that were tried for each kind of response.
+func nginxOutput(s *setup) string {
+	switch {
+	case s.tls && s.responseSize > 100_000:
+		return "output_buffers 2 128k; ssl_buffer_size 64k; http2_chunk_size 16k;"
+	case s.responseSize > 0 && s.responseSize < 8000:
+		return "sendfile off;"
+	}
+	return "sendfile on; tcp_nopush on;"
+}
+
 func startNginx(s *setup) *server {
 	dir, port := servers.Dir(running), servers.Port()
 	listen, certificate, workers := servers.Loopback(port), "", "2"
@@ -212,7 +224,7 @@ func startNginx(s *setup) *server {
 	if s.compressed {
 		coding = "gzip"
 	}
-	config := strings.NewReplacer("OUTPUT", cmp.Or(s.nginx, "sendfile on; tcp_nopush on;"), "CODING", coding, "RATE", rate, "ZONE", zone, "CAP", strconv.Itoa(s.originCap), "WORKERS", workers, "DIR", dir, "SIZE", strconv.Itoa(s.size()), "ORIGIN", s.origin.address,
+	config := strings.NewReplacer("OUTPUT", cmp.Or(s.nginx, nginxOutput(s)), "CODING", coding, "RATE", rate, "ZONE", zone, "CAP", strconv.Itoa(s.originCap), "WORKERS", workers, "DIR", dir, "SIZE", strconv.Itoa(s.size()), "ORIGIN", s.origin.address,
 		"LISTEN", listen, "CERTIFICATE", certificate, "TTL", strconv.Itoa(s.lifetime())).Replace(nginxConfig)
 	return s.launch(port, servers.Find("nginx"), "-e", "/dev/null", "-c", servers.Write(running, dir, "nginx.conf", config))
 }

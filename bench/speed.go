@@ -52,12 +52,13 @@ func (row speed) enter(p peer) *contender {
 }
 
 // enterPeers has nil in the place of each peer that cannot take part.
-func (row speed) enterPeers(list []peer) []*contender {
+func (row speed) enterPeers(list []peer, ours *contender) []*contender {
 	entered := make([]*contender, len(list))
 	row.options = strings.TrimPrefix(row.options, bypass) // their configs have it
 	if row.redis || row.options != "" || row.long {
 		return entered // the row is about Breakwater alone
 	}
+	row.responseSize = len(ours.response)
 	for i, p := range list {
 		entered[i] = row.enter(p)
 	}
@@ -136,7 +137,8 @@ func runHits() {
 	for _, row := range hitRows() {
 		row.path = "/posts/a-page-"
 		t.row(row.name, func() []string {
-			ours, wrapped, rivals := row.enter(breakwater), row.enter(batched), row.enterPeers(others)
+			ours, wrapped := row.enter(breakwater), row.enter(batched)
+			rivals := row.enterPeers(others, ours)
 			var base *contender
 			if *baseline != "" {
 				base = row.enter(otherBuild)

@@ -14,6 +14,9 @@ import (
 // turn is short, because a shared machine's speed changes from second to second.
 const turn = 50 * time.Millisecond
 
+// settling is each server's time before the first round, in which its clients connect.
+const settling = 500 * time.Millisecond
+
 // contender is a server and its load, which run only in their turns.
 type contender struct {
 	name   string
@@ -21,8 +24,19 @@ type contender struct {
 	*load
 	origin         *origin // nil if it has none
 	fetchesAtStart int
-	response       []byte    // to the load's request
-	rates          []float64 // requests a second, in each round
+	response       []byte // to the load's request
+
+	generator *servers.Process
+	now       progress
+	marks     []progress // at the start of each round, and at the end of the last
+	rates     []float64  // requests a second, in each round
+}
+
+// progress counts the bytes that a load generator has read, since it tells the
+// number of its answers only when it ends.
+type progress struct {
+	bytes int
+	spent time.Duration
 }
 
 // compare measures servers side by side, and leaves their rates in them. It skips nil ones.
@@ -32,9 +46,34 @@ func compare(row string, all ...*contender) {
 		c.warm(c.server)
 		c.server.freeze()
 	}
-	for round := 0; round < *rounds && (!all[0].long || round < 3); round++ {
-		runRound(all)
-		all = append(all[1:], all[0]) // so that none is always first
+	count, n := *rounds, time.Duration(len(all))
+	if all[0].long {
+		count = min(count, 3)
+	}
+	round := n * time.Duration(all[0].roundSeconds()) * time.Second
+	end := time.Now().Add(n * settling)
+	// The generators must outlast the last round.
+	length := int((n*(settling+turn)+time.Duration(count)*round)/time.Second) + 1
+	for range 1 + count {
+		for first := true; first || time.Now().Before(end); first = false {
+			for _, c := range all {
+				c.takeTurn(length)
+			}
+		}
+		for _, c := range all {
+			c.mark()
+		}
+		end = end.Add(round)
+	}
+	for _, c := range all {
+		c.generator.Thaw()
+	}
+	time.Sleep(turn) // they read what is left in their sockets
+	for _, c := range all {
+		c.countBytes()
+	}
+	for _, c := range all {
+		c.finish()
 	}
 	for _, c := range all {
 		c.server.thaw()
@@ -44,51 +83,43 @@ func compare(row string, all ...*contender) {
 	}
 }
 
-// runRound has the contenders take turns until each one's load has ended.
-func runRound(all []*contender) {
-	var runs []*run
-	for _, c := range all {
-		runs = append(runs, &run{contender: c, seconds: len(all) * c.roundSeconds(), cpuAtStart: c.server.cpuTime()})
-	}
-	for len(runs) > 0 {
-		for _, r := range runs {
-			r.takeTurn()
-		}
-		runs = slices.DeleteFunc(runs, func(r *run) bool { return r.finished })
-	}
-}
-
-// run is a contender's part in one round.
-type run struct {
-	*contender
-	seconds         int // of the whole round
-	generator       *servers.Process
-	ran, cpuAtStart time.Duration
-	finished        bool
-}
-
-func (r *run) takeTurn() {
+func (c *contender) takeTurn(seconds int) {
 	start := time.Now()
-	r.server.thaw()
-	if r.generator == nil {
-		r.generator = r.start(r.server, r.seconds, false)
+	c.server.thaw()
+	if c.generator == nil {
+		c.generator = c.start(c.server, seconds, false)
 	}
-	r.generator.Thaw()
-	select {
-	case <-r.generator.Exited():
-		r.finished = true
-	case <-time.After(turn):
-		r.generator.Freeze()
-	}
-	r.server.freeze()
-	r.ran += time.Since(start)
-	if !r.finished {
-		return
-	}
+	c.generator.Thaw()
+	time.Sleep(turn)
+	c.generator.Freeze()
+	c.server.freeze()
+	c.now.spent += time.Since(start)
+}
+
+func (c *contender) mark() {
+	c.countBytes()
 	if *byCPU {
-		r.ran = r.server.cpuTime() - r.cpuAtStart
+		c.now.spent = c.server.cpuTime()
 	}
-	r.rates = append(r.rates, r.answers(r.generator)/r.ran.Seconds())
+	c.marks = append(c.marks, c.now)
+}
+
+func (c *contender) countBytes() {
+	if counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", c.generator.ID())); err == nil { // it may just have ended
+		_, _ = fmt.Sscanf(string(counters), "rchar: %d", &c.now.bytes)
+	}
+}
+
+// finish turns each round's bytes into requests a second.
+func (c *contender) finish() {
+	perByte := c.answers(c.generator) / float64(c.now.bytes)
+	for i, after := range c.marks[1:] {
+		before := c.marks[i]
+		if after.bytes == before.bytes {
+			running.Fatalf("%s answered nothing for a whole round", c.name)
+		}
+		c.rates = append(c.rates, perByte*float64(after.bytes-before.bytes)/(after.spent-before.spent).Seconds())
+	}
 }
 
 // rate is the median of the rounds.
