@@ -23,6 +23,7 @@ var (
 	form         = "page=1" + strings.Repeat("&tag=harbour-walls", 55)
 	graphQLQuery = `{"operationName":"Post","variables":{"id":7},"query":"query Post($id: ID!) { post(id: $id) { ` +
 		strings.Repeat("comments(first: 10) { id text author { id name } } ", 18) + `} }"}`
+	graphQLAnswer = fixed(200, []byte(`{"data":{"text":"`+strings.Repeat("tide ", 196)+`"}}`), "Content-Type: application/json")
 )
 
 func runPaths() {
@@ -48,7 +49,7 @@ func runPaths() {
 		{theFloor, speed{"refusal", setup{options: refuse}, fixed(404, small), load{path: "/", keys: fresh, want: 404}}},
 		{theFloor, speed{"hit from Redis, 1 KB", setup{redis: true, megabytes: 1}, ok, load{path: "/", keys: 50_000}}},
 		{plainHit, speed{"POST hit, 1 KB form", setup{options: "post /search"}, ok, load{path: "/search", lines: asForm, body: form}}},
-		{plainHit, speed{"GraphQL hit, 1 KB query", setup{options: "graphql /graphql"}, ok, load{path: "/graphql", lines: asJSON, body: graphQLQuery}}},
+		{plainHit, speed{"GraphQL hit, 1 KB query", setup{options: "graphql /graphql"}, graphQLAnswer, load{path: "/graphql", lines: asJSON, body: graphQLQuery}}},
 		{plainHit, speed{"per-user hit, bearer token", setup{options: "credentials per_user"}, ok, load{path: "/", lines: bearer}}},
 	} {
 		t.row(row.name, func() []string {

@@ -29,7 +29,7 @@ type setup struct {
 	options      string // more of Breakwater's
 	redisURL     string
 	nginx        string
-	responseSize int    // if it is known, nginx is tuned for it
+	responseSize int    // known in a speed row, where the peers are tuned for it
 	sites        int    // Caddy has so many sites, instead of one for every host
 	originCap    int    // nginx and Varnish keep to this many fetches, and nginx limits each address
 	port         int    // Caddy's, if it has to be the same after a restart
@@ -245,6 +245,11 @@ func startVarnish(s *setup) *server {
 		return nil
 	}
 	dir, port := servers.Dir(running), servers.Port()
+	// Each of two pools has threads ready for the load. More would slow its turns, which wake them all.
+	threads := "500"
+	if s.responseSize > 0 {
+		threads = "40"
+	}
 	limit := ""
 	if s.originCap > 0 {
 		limit = fmt.Sprintf(".max_connections = %d;", s.originCap)
@@ -252,7 +257,7 @@ func startVarnish(s *setup) *server {
 	started := s.launch(port, servers.Find("varnishd"), "-F", "-j", "none", "-n", filepath.Join(dir, "work"), "-a", servers.Loopback(port), "-T", "none",
 		"-f", servers.Write(running, dir, "default.vcl", fmt.Sprintf(varnishConfig, s.origin.address, limit, s.compressed)),
 		"-s", fmt.Sprintf("malloc,%d", s.size()*1e6), "-t", strconv.Itoa(s.lifetime()),
-		"-p", "default_grace=3600", "-p", "thread_pool_min=500", "-p", "listen_depth=4096",
+		"-p", "default_grace=3600", "-p", "thread_pool_min="+threads, "-p", "listen_depth=4096",
 		"-p", "vsl_mask=-ReqHeader,-ReqUnset,-RespHeader,-RespUnset,-Timestamp,-VCL_call,-VCL_return") // the others keep no log
 	servers.Until(running, "Varnish's child runs", func() bool { return strings.Contains(started.Output(), "Child starts") })
 	return started
