@@ -28,7 +28,6 @@ type setup struct {
 	redis        bool   // Breakwater has Redis behind it
 	options      string // more of Breakwater's
 	redisURL     string
-	nginx        string
 	responseSize int    // known in a speed row, where the peers are tuned for it
 	sites        int    // Caddy has so many sites, instead of one for every host
 	originCap    int    // nginx and Varnish keep to this many fetches, and nginx limits each address
@@ -224,7 +223,7 @@ func startNginx(s *setup) *server {
 	if s.compressed {
 		coding = "gzip"
 	}
-	config := strings.NewReplacer("OUTPUT", cmp.Or(s.nginx, nginxOutput(s)), "CODING", coding, "RATE", rate, "ZONE", zone, "CAP", strconv.Itoa(s.originCap), "WORKERS", workers, "DIR", dir, "SIZE", strconv.Itoa(s.size()), "ORIGIN", s.origin.address,
+	config := strings.NewReplacer("OUTPUT", nginxOutput(s), "CODING", coding, "RATE", rate, "ZONE", zone, "CAP", strconv.Itoa(s.originCap), "WORKERS", workers, "DIR", dir, "SIZE", strconv.Itoa(s.size()), "ORIGIN", s.origin.address,
 		"LISTEN", listen, "CERTIFICATE", certificate, "TTL", strconv.Itoa(s.lifetime())).Replace(nginxConfig)
 	return s.launch(port, servers.Find("nginx"), "-e", "/dev/null", "-c", servers.Write(running, dir, "nginx.conf", config))
 }
