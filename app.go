@@ -14,6 +14,7 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/admin"
 	"github.com/breakwater-cache/breakwater/internal/config"
+	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/limit"
 	"github.com/breakwater-cache/breakwater/internal/routes"
 	"github.com/breakwater-cache/breakwater/store/disk"
@@ -33,7 +34,8 @@ type App struct {
 	storages     []*storage
 	upstreams    map[string]*limit.Origin // the adaptive limits
 	queryFilters []*Handler               // one for each way of filtering queries
-	shared       []any                    // keys in the pool
+	hasGraphQL   bool
+	shared       []any // keys in the pool
 }
 
 // CaddyModule returns the Caddy module information.
@@ -130,7 +132,7 @@ func (a *App) place(h *Handler, places []routes.Place, equals map[string][]*Hand
 		name = fmt.Sprintf("%.60s#%x", site, h.identity(signature, equals[signature]))
 		h.routes = sha256.Sum256(fmt.Append(nil, signature, place.Digest()))
 		k := &h.settings.Keys
-		plan = place.Plan(routes.Options{Trusted: h.settings.Trusted, IgnoredQuery: k.IgnoreQuery, ForwardsQuery: !k.ForwardQuery.Empty()})
+		plan = place.Plan(routes.Options{Trusted: h.settings.Trusted, IgnoredQuery: k.IgnoreQuery, ForwardsQuery: !k.ForwardQuery.Empty(), PerUser: k.Credentials == keys.PerUser})
 	}
 	if err := cmp.Or(h.CheckTogether(), h.checkPlaceholders(plan)); err != nil {
 		a.err, plan = err, routes.Unplaced(err.Error())

@@ -66,7 +66,7 @@ func (q *request) readBody() (whole bool) {
 func (q *request) onlyReads() bool {
 	if q.effect == unparsed {
 		q.effect = mayWrite
-		if (!q.byBody || q.readBody()) && graphql.OnlyReads(q.r, q.body, q.h.documents) {
+		if (!q.byBody || q.readBody()) && q.h.documents.OnlyReads(q.r, q.body, shelf{q}) {
 			q.markRead()
 		}
 	}

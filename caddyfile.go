@@ -372,9 +372,9 @@ func (p *parser) matcher(sets *caddyhttp.RawMatcherSets) option {
 			set, err = caddyhttp.ParseCaddyfileNestedMatcherSet(written)
 		}
 		if err != nil {
-			return fmt.Errorf("%s takes a /path, a @name or a matcher such as `header X-Debug *`: %w", name, err)
+			return fmt.Errorf("%s takes a /path, a @name or a matcher such as `path_regexp ^/a`: %w", name, err)
 		} else if isToken && p.NextArg() || !isToken && len(set) == 0 {
-			return p.Errf("%s: write one matcher on each line, such as `%s /admin/*` or `%s @name`", name, name, name)
+			return p.Errf("%s: write one matcher on each line, such as `%s /path/*` or `%s @name`", name, name, name)
 		}
 		if set == nil {
 			set = caddy.ModuleMap{}

@@ -272,7 +272,7 @@ func (q *request) chooseAsWaiter(f *fetch.Fetch, a *fetch.Response) choice {
 	switch {
 	case q.purgeSeq > f.PurgeSeq() && q.h.cache.PurgedSince(f.PurgeSeq(), &q.key, a.Meta.Tags):
 		return lookAgain
-	case a.Share == fetch.Everyone && q.variant(a.Meta.Vary) != a.Meta.Variant:
+	case a.Share == fetch.NextTries, a.Share == fetch.Everyone && q.variant(a.Meta.Vary) != a.Meta.Variant:
 		return lookAgain
 	case a.Share == fetch.Everyone && q.canUse(&a.Meta) && q.admits(&a.Meta):
 		return takeResponse

@@ -223,7 +223,7 @@ func (h *Handler) start(name, site string, plan *routes.Plan) {
 	h.cookies = share(h.app, string(h.scope()), advice.NewCookies)
 	h.churn = share(h.app, string(h.scope()), func() *advice.Headers { return new(advice.Headers) })
 	if !h.graphQL.Empty() {
-		h.documents = share(h.app, "", graphql.NewDocuments)
+		h.documents, h.app.hasGraphQL = share(h.app, "", graphql.NewDocuments), true
 	}
 	h.warnOfKeyedCredentials()
 	h.startLimits()

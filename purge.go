@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/breakwater-cache/breakwater/internal/graphql"
 	"github.com/breakwater-cache/breakwater/internal/keys"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/purge"
@@ -168,6 +169,9 @@ func (rt *runtime) normalizedURIs(u *url.URL) []string {
 	}
 	rule := rt.paths.Rule(store.PurgeHost(u.Host), u.Path)
 	for _, a := range rt.ready() {
+		if a.hasGraphQL && graphql.InURL(u) {
+			add("")
+		}
 		for _, h := range a.queryFilters {
 			query := h.keys.Query(u.RawQuery)
 			add(query)

@@ -51,9 +51,10 @@ type write struct {
 	mu    sync.Mutex
 	users []userEntries // the writer's, in each cache
 
-	patience atomic.Int64  // a time.Duration
-	sent     atomic.Bool   // it does not wait for its turn
-	heard    chan struct{} // closed once the response's head has been acted on
+	patience   atomic.Int64  // a time.Duration
+	sent       atomic.Bool   // it does not wait for its turn
+	toEndpoint atomic.Bool   // it is GraphQL, so its target is the path alone
+	heard      chan struct{} // closed once the response's head has been acted on
 }
 
 // writeVar holds a request's *write.
@@ -79,6 +80,9 @@ func (q *request) watchWrite() func(status int) {
 	}
 	w.sent.Store(false)
 	w.header, w.confine = q.w.Header(), w.confine.with(q.confinement())
+	if q.isGraphQL {
+		w.toEndpoint.Store(true)
+	}
 	w.addUsers(q.userEntries())
 	if trim := h.settings.Purge.TrimLocation; trim != nil {
 		w.site.TrimLocation = trim
@@ -179,8 +183,15 @@ func (w *write) invalidateLate() {
 func (w *write) invalidateTarget() {
 	w.dropUsers()
 	if w.method != http.MethodGet {
-		w.rt.invalidate([]*url.URL{w.target})
+		w.rt.invalidate(w.targets())
 	}
+}
+
+func (w *write) targets() []*url.URL {
+	if w.toEndpoint.Load() {
+		return []*url.URL{w.target, {Host: w.target.Host, Path: w.target.Path}}
+	}
+	return []*url.URL{w.target}
 }
 
 // answered drops what the write has made out of date.
@@ -221,7 +232,7 @@ func (w *write) invalidateNamed(status int) {
 		}
 		_ = w.rt.addIDs(redis.IDs{URLs: []string{created.String()}}) // a failure is replayed
 	}
-	w.rt.invalidate(slices.Concat(named, moved, []*url.URL{w.target}))
+	w.rt.invalidate(slices.Concat(named, moved, w.targets()))
 	for _, u := range moved {
 		// Nobody can move the root, so an origin that says so has not understood.
 		if directory := strings.TrimRight(u.Path, "/"); directory != "" && len(directory) < keys.MaxLength {

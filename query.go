@@ -30,7 +30,7 @@ func noVarySearchOf(header store.Header) string {
 
 // mayReduce is false where Caddy's own routes may answer two queries differently.
 func (q *request) mayReduce() bool {
-	return q.sent.URL.RawQuery != "" && q.access == shared && q.reduced == nil && !q.h.plan.ReadsQuery
+	return q.sent.URL.RawQuery != "" && q.access == shared && q.reduced == nil && !q.isGraphQL && !q.h.plan.ReadsQuery
 }
 
 // reduce moves a request that has missed to its reduced URL's key, and reports whether it did.

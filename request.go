@@ -174,6 +174,9 @@ func (q *request) completeKey() {
 	q.key.ID, q.key.Credentialed = string(q.id), q.h.keys.Credentialed(&q.visitor)
 	q.key.Host = store.PurgeHost(q.r.Host)
 	q.key.URI = store.PurgeURI(q.sent.URL.Path, q.h.keys.Query(q.sent.URL.RawQuery))
+	if q.isGraphQL { // so that a mutation reaches the queries that came by GET
+		q.key.URI = store.PurgeURI(q.sent.URL.Path, "")
+	}
 	q.key.Site = &q.h.plain
 	if q.r.TLS != nil {
 		q.key.Site = &q.h.tls

@@ -35,6 +35,7 @@ func (x *Exchange) applyTerms(r *fetch.Response, j *judged) {
 		keepApart(r, fetch.DropOld, outcome.StatusCode)
 	case x.mayBeBadSignature(status):
 		keepApart(r, fetch.KeepOld, outcome.QueryMatters)
+		r.Share = fetch.NextTries
 	case !x.Admit(status, rules.NoVarySearchOf(j.fields)):
 		keepApart(r, fetch.DropOld, outcome.QueryMatters)
 	case x.GraphQL && r.Store == fetch.Put && !r.Revalidated && !strings.HasSuffix(rules.MediaType(j.visible), "json"):
@@ -52,11 +53,10 @@ func (t *Terms) Admit(status int, noVarySearch string) bool {
 	return status/100 == 2 && (t.NoVarySearch == "" || t.NoVarySearch == noVarySearch)
 }
 
-// mayBeBadSignature reports whether a refusal may be for a missing, false or expired
+// mayBeBadSignature reports whether a refusal may be for a false or expired
 // parameter. That says nothing of the stored response, so it must not remove it.
 func (x *Exchange) mayBeBadSignature(status int) bool {
-	refused := status == http.StatusBadRequest || status == http.StatusUnauthorized || status == http.StatusForbidden
-	return refused && !x.block.Settings.Keys.ForwardQuery.Empty() && (x.Forwards || x.Stale != nil)
+	return x.Forwards && (status == http.StatusBadRequest || status == http.StatusUnauthorized || status == http.StatusForbidden)
 }
 
 // keepApart gives a response to its owner alone, and leaves no entry of it.
@@ -84,6 +84,7 @@ func prove(r *fetch.Response, body []byte) bool {
 	r.Unproven = false
 	if err != nil {
 		keepApart(r, fetch.DropOld, outcome.GraphQLErrors)
+		r.Share = fetch.NextTries
 	}
 	return err == nil
 }

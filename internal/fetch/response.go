@@ -41,6 +41,7 @@ type Scope uint8
 const (
 	OwnerOnly  Scope = iota // each waiter goes to the origin by itself
 	Everyone                // if they select the same variant
+	NextTries               // it may have been the owner's bad luck, so the waiters start over
 	RetryOnce               // one waiter fetches again; if that fails too, the rest get only its status
 	StatusOnly              // the waiters get the status at once
 	Refused                 // the origin limit shed the fetch

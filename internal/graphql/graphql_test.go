@@ -13,7 +13,22 @@ import (
 func post(target, contentType, body string, known *Documents) bool {
 	r := httptest.NewRequest("POST", target, nil)
 	r.Header.Set("Content-Type", contentType)
-	return OnlyReads(r, []byte(body), known)
+	return known.OnlyReads(r, []byte(body), shelf{})
+}
+
+type shelf map[string][]byte
+
+func (s shelf) Load(hash string) []byte       { return s[hash] }
+func (s shelf) Save(hash string, data []byte) { s[hash] = data }
+
+func TestOnlyReadsByGET(t *testing.T) {
+	for query, want := range map[string]bool{
+		"query={a}&variables={}": true, "query=query+A{a}+mutation+B{b}&operationName=A": true,
+		"query=mutation{b}": false, "query={a}&query=mutation{b}": false, "documentId=1": false, "query={a}&id=1": false,
+		`extensions={"persistedQuery":{"sha256Hash":"1"}}`: false,
+	} {
+		assert.Equal(t, want, NewDocuments().OnlyReads(httptest.NewRequest("GET", "/?"+query, nil), nil, shelf{}), query)
+	}
 }
 
 func TestOnlyReads(t *testing.T) {
@@ -48,12 +63,12 @@ func TestOnlyReads(t *testing.T) {
 	} {
 		assert.Equal(t, want, post("/", "application/json; charset=UTF-8", body, NewDocuments()), "%.100s", body)
 	}
-	assert.True(t, post("/", "application/graphql", "{ a }", nil))
-	assert.True(t, post("/?operationName=A", "application/json", `{`+both+`,"operationName":"A"}`, nil))
-	assert.False(t, post("/?operationName=B", "application/json", `{`+both+`,"operationName":"A"}`, nil))
-	assert.False(t, post("/?query=mutation{b}", "application/json", `{"query":"{ a }"}`, nil))
-	assert.False(t, post("/", "application/json; charset=utf-16", `{"query":"{ a }"}`, nil))
-	assert.False(t, post("/", "multipart/form-data", `{"query":"{ a }"}`, nil))
+	assert.True(t, post("/", "application/graphql", "{ a }", NewDocuments()))
+	assert.True(t, post("/?operationName=A", "application/json", `{`+both+`,"operationName":"A"}`, NewDocuments()))
+	assert.False(t, post("/?operationName=B", "application/json", `{`+both+`,"operationName":"A"}`, NewDocuments()))
+	assert.False(t, post("/?query=mutation{b}", "application/json", `{"query":"{ a }"}`, NewDocuments()))
+	assert.False(t, post("/", "application/json; charset=utf-16", `{"query":"{ a }"}`, NewDocuments()))
+	assert.False(t, post("/", "multipart/form-data", `{"query":"{ a }"}`, NewDocuments()))
 }
 
 func TestAHashStandsOnlyForItsOwnText(t *testing.T) {
@@ -94,6 +109,6 @@ func TestSucceeded(t *testing.T) {
 func FuzzOnlyReads(f *testing.F) {
 	f.Add("{ a }")
 	f.Fuzz(func(t *testing.T, text string) {
-		assert.False(t, post("/", "application/graphql", "mutation { b }"+text, nil))
+		assert.False(t, post("/", "application/graphql", "mutation { b }"+text, NewDocuments()))
 	})
 }

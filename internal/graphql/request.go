@@ -42,27 +42,40 @@ func InURL(u *url.URL) bool {
 	return u.RawQuery != "" && slices.ContainsFunc(field.Parse(u.RawQuery), func(f field.Field) bool { return slices.Contains(documentParameters, f.Name) })
 }
 
-// OnlyReads reports whether every operation of a request is known to be a query.
-// body is all of the request's, and known is taught any persisted query in it.
-func OnlyReads(r *http.Request, body []byte, known *Documents) bool {
+// OnlyReads reports whether every operation of a request is known to be a query, and
+// learns any persisted query in it. body is all of the request's.
+func (known *Documents) OnlyReads(r *http.Request, body []byte, shelf Shelf) bool {
 	parameters, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
 		return false
 	}
+	var operations []operation
 	if r.Method == http.MethodGet || r.Method == http.MethodHead {
-		// A server must refuse a mutation by GET, so a hash alone needs no proof.
-		return !slices.ContainsFunc(parameters["query"], func(text string) bool { return text != "" && !parse(text).onlyReads(parameters["operationName"]...) })
+		operations = takeFromURL(parameters)
+	} else {
+		operations = decode(r.Header, body)
 	}
-	operations := decode(r.Header, body)
 	if len(operations) == 0 || slices.ContainsFunc(documentParameters, parameters.Has) {
 		return false
 	}
 	for _, o := range operations {
-		if !o.document(known).onlyReads(append(slices.Clip(parameters["operationName"]), o.Name)...) {
+		names := append(slices.Clip(parameters["operationName"]), o.Name)
+		if !known.documentOf(&o, shelf).onlyReads(names...) {
 			return false
 		}
 	}
 	return true
+}
+
+// takeFromURL removes a GET's operation from its parameters, and returns it or nil.
+func takeFromURL(parameters url.Values) []operation {
+	if len(parameters["query"]) > 1 || len(parameters["extensions"]) > 1 {
+		return nil
+	}
+	o := operation{Query: parameters.Get("query"), Name: parameters.Get("operationName"), Extensions: jsontext.Value(parameters.Get("extensions"))}
+	parameters.Del("query")
+	parameters.Del("extensions")
+	return []operation{o}
 }
 
 // decode returns the operations in a body, or nil. A repeated or unknown member is
@@ -90,7 +103,7 @@ func decode(header http.Header, body []byte) (operations []operation) {
 	return operations
 }
 
-func (o *operation) document(known *Documents) document {
+func (known *Documents) documentOf(o *operation, shelf Shelf) document {
 	var p persisted
 	if len(o.Extensions) > 0 && json.Unmarshal(o.Extensions, &p) != nil {
 		return nil
@@ -99,9 +112,9 @@ func (o *operation) document(known *Documents) document {
 	case p.Query == nil:
 		return parse(o.Query)
 	case o.Query == "":
-		return known.find(p.Query.Hash)
+		return known.find(p.Query.Hash, shelf)
 	}
-	return known.learn(p.Query.Hash, o.Query)
+	return known.learn(p.Query.Hash, o.Query, shelf)
 }
 
 // document says of each operation's name whether it is a query. It is nil for a

@@ -67,11 +67,19 @@ const (
 	authorization = iota
 	sessionCookie
 	credentialField
+	tokenCookie
 	certificate
 	login
-	otherCookie // many visitors may have the same, as with theme=dark
+	randomCookie
+	// Many visitors may have the same as these two.
+	otherField
+	otherCookie
 	kindCount
 )
+
+var cookieKinds = [...]int{
+	rules.SessionCookie: sessionCookie, rules.TokenCookie: tokenCookie, rules.RandomCookie: randomCookie, rules.SettingCookie: otherCookie,
+}
 
 // User is the credentials by which a user is known, one of each kind. A write must
 // reach the entries of the user's reads, although it often has a CSRF token or a
@@ -88,16 +96,15 @@ func (b *Builder) UserOf(r *http.Request, v *Visitor, repl *caddy.Replacer) (u U
 		switch value := strings.Join(r.Header[name], ","); {
 		case name == "Authorization":
 			u.offer(authorization, name, value)
-		case b.IsCredential(name) && !rules.IsForgeryGuard(name):
+		case rules.IsForgeryGuard(name):
+		case b.IsCredential(name), b.mayNameUser(name) && rules.LooksRandom(value):
 			u.offer(credentialField, name, value)
+		case b.mayNameUser(name):
+			u.offer(otherField, name, value)
 		}
 	}
 	for name, value := range b.UnknownCookies(r.Header) {
-		if rules.IsSessionCookie(name, value) {
-			u.offer(sessionCookie, name, value)
-		} else {
-			u.offer(otherCookie, name, value)
-		}
+		u.offer(cookieKinds[rules.KindOfCookie(name, value)], name, value)
 	}
 	return u
 }
@@ -110,7 +117,7 @@ func (u *User) offer(kind int, name, value string) {
 }
 
 // Certain reports whether the credentials are surely one person's.
-func (u *User) Certain() bool { return [otherCookie]credential(u[:]) != [otherCookie]credential{} }
+func (u *User) Certain() bool { return [otherField]credential(u[:]) != [otherField]credential{} }
 
 // Digests returns the keyed digest of each credential, in order.
 func (u *User) Digests(secret *Secret) (digests []string) {

@@ -36,7 +36,7 @@ type Identity uint8
 // The identities, from the least telling to the most.
 const (
 	Anonymous   Identity = iota
-	HasCookies           // cookies that no option accounts for, and no other credential
+	HasCookies           // cookies that no option accounts for, or a header that may name a user
 	HasPassword          // a credential header, a certificate, or a login in Caddy
 )
 
@@ -116,6 +116,9 @@ func (b *Builder) scanField(v *Visitor, name string, values []string) (keyed boo
 	case rules.IsCredentialField(name):
 		v.Identity = HasPassword
 		return b.Credentials == PerUser
+	case b.mayNameUser(name):
+		v.Identity = max(v.Identity, HasCookies)
+		return true
 	case b.InertHeaders.Has(name):
 		return false
 	}
@@ -127,10 +130,15 @@ func (b *Builder) IsCredential(name string) bool {
 	return rules.IsCredentialField(name) && !b.InertHeaders.Lists(name) && !b.ignoreHeaders.lists(name)
 }
 
+// mayNameUser reports whether a field that would be in any key also makes it personal.
+func (b *Builder) mayNameUser(name string) bool {
+	return b.Credentials == PerUser && rules.MayNameUser(name) && !b.InertHeaders.Has(name) && !b.ignoreHeaders.lists(name)
+}
+
 // KeyedByDefault reports whether a header from Visitor.Keyed is there only because
 // nothing is known about it.
 func (b *Builder) KeyedByDefault(name string) bool {
-	return name != "Accept" && name != "Connection" && !changesURL(name) && !b.keyHeaders.has(name) && !b.IsCredential(name)
+	return name != "Accept" && name != "Connection" && !changesURL(name) && !b.keyHeaders.has(name) && !b.IsCredential(name) && !b.mayNameUser(name)
 }
 
 // dropsFields reports whether a Connection field names others, which a proxy

@@ -15,6 +15,7 @@ import (
 type Options struct {
 	Trusted       names.Set // handler modules that are not guards
 	IgnoredQuery  names.Set
+	PerUser       bool // the key has the request's credentials
 	ForwardsQuery bool // shared fetches keep some of those
 }
 
@@ -96,6 +97,9 @@ func (p Place) Plan(options Options) *Plan {
 		tree:    tree{server: p.server},
 		plan:    &Plan{AddedHeaders: []string{"X-Forwarded-For"}},
 		known:   map[string]access{"http.vars.root": vars, "http.vars.fs": vars},
+	}
+	if options.PerUser {
+		w.known["http.auth.user.id"], w.known["http.request.header.Authorization"] = vars, header
 	}
 	w.entered = p.enteredGroups()
 	w.readUpstream(p.frames)

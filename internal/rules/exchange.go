@@ -14,7 +14,7 @@ func describesExchange(name string) bool {
 		"Kong-Upstream-Latency", "Kong-Proxy-Latency", "Cf-Ray", "Amz-Id-2", "Amz-Cf-Id", "Vercel-Id", "Azure-Ref":
 		return true
 	}
-	if strings.Contains(bare, "Ratelimit") || strings.Contains(bare, "Rate-Limit") {
+	if strings.Contains(bare, "Ratelimit") || strings.Contains(bare, "Rate-Limit") || strings.HasSuffix(bare, "Call-Limit") {
 		return true
 	}
 	// Most fields are ruled out before the test that allocates.

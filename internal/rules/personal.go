@@ -34,27 +34,47 @@ func IsForgeryGuard(name string) bool {
 	return hasWord(name, "csrf", "xsrf", "nonce", "antiforgery", "requestverification")
 }
 
-// IsSessionCookie reports whether a cookie tells one visitor from all others, going
-// by its name or by a value that looks random.
-func IsSessionCookie(name, value string) bool {
-	if IsForgeryGuard(name) {
-		return false
+// CookieKind is how surely a cookie tells one visitor from all others.
+type CookieKind uint8
+
+// The kinds, from the surest.
+const (
+	SessionCookie CookieKind = iota
+	TokenCookie
+	RandomCookie
+	SettingCookie // many visitors may have the same, as with theme=dark
+)
+
+// KindOfCookie goes by the last word of a cookie's name, and then by its value.
+// Elsewhere in a name those words prove nothing, as in session_count.
+func KindOfCookie(name, value string) CookieKind {
+	isFlag := slices.Contains([]string{"true", "false", "yes", "no", "null", "undefined", "deleted", "guest", "anonymous"}, strings.ToLower(value))
+	lower := strings.TrimSuffix(strings.ToLower(name), "_id")
+	switch last := lower[strings.LastIndexAny(lower, "_-.")+1:]; {
+	case isFlag, IsForgeryGuard(name):
+	case last == "session", last == "sess", last == "sid", strings.HasSuffix(last, "sessid"), strings.HasSuffix(last, "sessionid"):
+		return SessionCookie
+	case last == "token", last == "jwt", last == "user", last == "uid", last == "userid":
+		return TokenCookie
+	case LooksRandom(value):
+		return RandomCookie
 	}
-	switch strings.ToLower(value) {
-	case "true", "false", "yes", "no", "null", "undefined", "deleted", "guest", "anonymous":
-		return false
-	}
-	lower := strings.ToLower(name)
-	last := lower[strings.LastIndexAny(lower, "_-.")+1:]
-	return slices.Contains(sessionWords, last) || strings.HasSuffix(last, "sessid") || strings.HasSuffix(last, "sessionid") || looksRandom(value)
+	return SettingCookie
 }
 
-// sessionWords end the names of session cookies. Elsewhere in a name they prove
-// nothing, as in session_count.
-var sessionWords = []string{"session", "sess", "sid", "token", "jwt", "user", "uid", "userid"}
+// MayNameUser reports whether a canonical request field that is no known credential
+// has the name of one, such as X-App-Key or X-User-Id.
+func MayNameUser(name string) bool {
+	if name == "Idempotency-Key" || name == "X-Idempotency-Key" {
+		return false
+	}
+	name = strings.TrimSuffix(name, "-Id")
+	last := name[strings.LastIndexByte(name, '-')+1:]
+	return last == "Key" || last == "Accesskey" || last == "User" || last == "Username"
+}
 
-// looksRandom reports whether a value has a long run in which letters and digits mix.
-func looksRandom(value string) bool {
+// LooksRandom reports whether a value has a long run in which letters and digits mix.
+func LooksRandom(value string) bool {
 	const minRun, minChanges = 16, 5
 	run, changes, wasDigit := 0, 0, false
 	for _, c := range value {

@@ -137,19 +137,28 @@ func TestOnlyGraphQLQueriesAreCached(t *testing.T) {
 
 		c.Get("/graphql?query="+url.QueryEscape("mutation { set }")).Is(200, data("v9"), "detail=not-a-query")
 		c.Get("/graphql?query="+url.QueryEscape("{ v }")).Is(200, data("v10"), "stored")
+		c.Send("POST", "/graphql?op=Set", mutation, jsonType).Is(200, data("v11"))
+		c.Get("/graphql?query="+url.QueryEscape("{ v }")).Is(200, data("v12"), "stored")
+		c.Purge(`{"urls": ["/graphql?query=%7B+v+%7D"]}`)
+		c.Get("/graphql?query="+url.QueryEscape("{ v }")).Is(200, data("v13"), "stored")
 		c.Origin.Script(rig.Body(200, page, html))
 		c.Get("/graphql").Is(200, page, "stored")
 	})
 }
 
 func TestPersistedQueriesAreCachedOnceTheyAreKnown(t *testing.T) {
-	c := rig.Proxy(t, "ttl 1m; graphql /", result)
+	const options = "ttl 1m; graphql /; disk DIR/disk"
+	c := rig.Proxy(t, options, result)
 	const text = "query Known { v }"
 	extensions := fmt.Sprintf(`"extensions":{"persistedQuery":{"version":1,"sha256Hash":"%x"}}`, sha256.Sum256([]byte(text)))
 	c.Send("POST", "/", "{"+extensions+"}", jsonType).Is(200, data("v1"), "detail=not-a-query")
 	c.Send("POST", "/", `{"query":"`+text+`",`+extensions+"}", jsonType).Is(200, data("v2"), "stored")
 	c.Send("POST", "/", "{"+extensions+"}", jsonType).Is(200, data("v3"), "stored")
 	c.Send("POST", "/", "{"+extensions+"}", jsonType).Is(200, data("v3"), "hit")
+
+	awaitOnDisk(t, c, 3)
+	restartWith(c, rig.ProxySite(options))
+	c.Send("POST", "/", `{"variables":{},`+extensions+"}", jsonType).Is(200, data("v4"), "stored")
 }
 
 func TestGraphQLErrorsGoOnlyToTheClientThatGotThem(t *testing.T) {
@@ -164,7 +173,8 @@ func TestGraphQLErrorsGoOnlyToTheClientThatGotThem(t *testing.T) {
 		gate.Open()
 		owner.Are(200, failed, "detail=graphql-errors")
 		waiters.Are(200, data("ok"))
-		c.Send("POST", "/", query, jsonType).Is(200, data("ok"), "stored")
+		c.Send("POST", "/", query, jsonType).Is(200, data("ok"), "hit")
+		assert.Equal(t, 2, c.Origin.Count())
 
 		for _, step := range []rig.Step{rig.Body(200, failed, jsonType, public), rig.Body(404, failed, jsonType), rig.Body(200, data("x"), html)} {
 			c.Origin.Script(step)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/crypto/bcrypt"
 
 	"github.com/breakwater-cache/breakwater/internal/rig"
 	"github.com/breakwater-cache/breakwater/internal/rig/servers"
@@ -84,6 +85,8 @@ func TestUsersReadWhatTheyWrote(t *testing.T) {
 					{{alice}, {alice}},
 					{{"Cookie: sid=1"}, {"Cookie: sid=1; XSRF-TOKEN=4f1c9a7e03b2d6c85e1a", "X-Xsrf-Token: 4f1c9a7e03b2d6c85e1a"}},
 					{{"Cookie: sid=2; theme=dark"}, {"Cookie: sid=2; theme=light", "Authorization: Bearer scripts-token"}},
+					{{"Cookie: sid=3; refresh_token=a-long-one; AWSALB=4f1c9a7e03b2d6c85e1a"}, {"Cookie: sid=3; AWSALB=5e1a4f1c9a7e03b2d6c8"}},
+					{{"X-App-Key: a"}, {"X-App-Key: a"}},
 				} {
 					path, reader, writer := fmt.Sprint("/api/", i), user[0], user[1]
 					c.Origin.Script(rig.Reply(200))
@@ -160,13 +163,15 @@ func TestCredentialsAppearNowhere(t *testing.T) {
 	c.Get("/", credentials...).Is(200, "v2", "stored")
 	c.Get("/", credentials...).Is(200, "v2", "hit")
 	seen := []string{fmt.Sprint(c.Inspect("/")), fmt.Sprint(c.Stats()), c.Log()}
-	c.Stop()
+	awaitOnDisk(t, c, 1)
 
-	keys, err := redis.Do("KEYS", "*").StringSlice()
-	require.NoError(t, err)
-	for _, key := range keys {
-		seen = append(seen, key, fmt.Sprint(redis.Do("DUMP", key).Val()))
-	}
+	servers.Until(t, "the entry is in Redis", func() bool {
+		keys, _ := redis.Do("KEYS", "*").StringSlice()
+		for _, key := range keys {
+			seen = append(seen, key, fmt.Sprint(redis.Do("DUMP", key).Val()))
+		}
+		return strings.Contains(strings.Join(seen, ""), "Vary:Authorization")
+	})
 	require.NoError(t, filepath.WalkDir(filepath.Join(c.Dir, "disk"), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			content, _ := os.ReadFile(path)
@@ -174,12 +179,20 @@ func TestCredentialsAppearNowhere(t *testing.T) {
 		}
 		return err
 	}))
-	all := strings.Join(seen, "\n")
-	assert.True(t, strings.Contains(all, "Vary:Authorization"), "the entry was not found")
-	assert.False(t, strings.Contains(all, "hunter2"))
+	assert.False(t, strings.Contains(strings.Join(seen, "\n"), "hunter2"))
 }
 
 func TestKeyedCredentialsGetAWarning(t *testing.T) {
 	c := rig.New(t, rig.NewOrigin(t)).Spawn(rig.ProxySite("key_headers authorization"))
 	c.AwaitLog("add `credentials per_user`")
+}
+
+func TestTheOriginMayBeToldWhoTheUserIs(t *testing.T) {
+	hash, err := bcrypt.GenerateFromPassword([]byte("pw"), bcrypt.MinCost)
+	require.NoError(t, err)
+	c := rig.Start(t, fmt.Sprintf("basic_auth { a %s; b %s }; cache { %s }; reverse_proxy ORIGIN { header_up X-Login {http.auth.user.id} }", hash, hash, perUser), rig.Echo("X-Login"))
+	for _, status := range []string{"stored", "hit"} {
+		c.Get("/", "Authorization: Basic YTpwdw==").Is(200, "<a>", status)
+		c.Get("/", "Authorization: Basic Yjpwdw==").Is(200, "<b>", status)
+	}
 }

@@ -57,11 +57,22 @@ func TestARefusedSignatureDoesNotAnswerAValidOne(t *testing.T) {
 		gate.Open()
 		wrong.Are(refusal, "")
 		right.Are(200, "")
+		if refusal == 403 {
+			assert.Equal(t, 2, c.Origin.Count())
+		}
 
 		c.Get("/b").Is(refusal, "v1", "stored")
 		c.Get("/b?X-Amz-Signature=ok1").Is(200, "v2", "stored")
 		c.Get("/b?X-Amz-Signature=ok2").Is(200, "v2", "hit")
 	}
+}
+
+func TestARefusalWithoutASignatureRemovesThePage(t *testing.T) {
+	c := rig.Proxy(t, forwardsSignatures+"; background_update off", rig.Reply(200), rig.Reply(403))
+	c.Get("/").Is(200, "v1")
+	c.Purge(`{"urls": ["/"], "soft": true}`)
+	c.Get("/").Is(403, "v2")
+	assert.Empty(t, c.Inspect("/").Variants)
 }
 
 func TestNoVarySearch(t *testing.T) {
