@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/breakwater-cache/breakwater/internal/collector"
 	"github.com/breakwater-cache/breakwater/internal/config"
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/spool"
@@ -45,12 +46,14 @@ func (rt *runtime) openStorage(id storageID, settings config.StoreSettings) *sto
 		options.Tiers, options.Log = slices.Insert(options.Tiers, 0, store.Tier(s.disk)), s.disk.Log()
 	}
 	s.cache = tiered.New(options)
+	collector.Add(s.cache.Memory())
 	s.budget = spool.NewBudget(s.cache.Account())
 	return s
 }
 
 // Close is called when no config uses the storage any more.
 func (s *storage) Close() {
+	collector.Remove(s.cache.Memory())
 	s.cache.Close()
 	if s.disk != nil {
 		_, _ = pool.Delete(diskKey(s.disk.Directory())) // no destructor fails

@@ -22,6 +22,9 @@ var scale = []drill{
 	}},
 	{"Churn through 256 MB with pages: peak memory over idle", setup{}, sized, churn(150_000)},
 	{"Churn through 256 MB with 100-byte bodies: peak memory over idle", setup{}, fixed(200, small[:100]), churn(1_000_000)},
+	{"Churn through 32 MB with pages: peak memory over idle", setup{megabytes: 32}, sized, churn(40_000)},
+	{"Churn through 32 MB with 100-byte bodies: peak memory over idle", setup{megabytes: 32}, fixed(200, small[:100]), churn(200_000)},
+	{"An entry with a 100-byte body, in a full cache: live heap, resident", setup{megabytes: 128}, fixed(200, small[:100]), entrySize},
 	{"30,000 404s of 8 KB under 32 MB: good pages evicted", setup{megabytes: 32}, mostlyAbsent, func(d *stage) string {
 		ask := func(from int) func(int) visit {
 			return func(i int) visit { return d.get(d.url + strconv.Itoa(from+i)) }
@@ -121,6 +124,19 @@ func churn(urls int) func(*stage) string {
 		extra := d.memory("VmHWM") - idle
 		return fmt.Sprintf("%d MB, %.2f times max_size", extra, float64(extra)/float64(d.size()))
 	}
+}
+
+// entrySize asks for each URL twice, so that the entries have been hit too.
+func entrySize(d *stage) string {
+	heap, resident := d.liveHeap(), d.memory("VmRSS")
+	for range 2 {
+		(&load{path: "/post/", keys: 200_000}).fill(d.server)
+	}
+	resident = d.memory("VmRSS") - resident
+	_, stored, _ := strings.Cut(d.ask("/cache/stats", ""), `"pages":`)
+	stored, _, _ = strings.Cut(stored, ",")
+	entries := must(strconv.Atoi(stored))
+	return fmt.Sprintf("%d and %d bytes", (d.liveHeap()-heap)/entries, resident*1e6/entries)
 }
 
 func tagged(w http.ResponseWriter, r *http.Request, n int) {

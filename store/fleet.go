@@ -25,7 +25,8 @@ type Fleet interface {
 	Head() Position
 
 	// Secret is the fleet's key for the digests in Key.User, or nil until the node
-	// has learnt it. The pointer changes only when the key does.
+	// has learnt it. The pointer changes only when the key does. Like a read, it
+	// waits a moment for the first contact.
 	Secret() *[32]byte
 
 	// Lock waits until it has the lease on a claim's key, or until another

@@ -34,6 +34,11 @@ func (s *Store) Resize(maxSize int64) {
 	s.balance()
 }
 
+// Footprint is the bytes that count towards the store's size. It takes no lock.
+func (s *Store) Footprint() int64 {
+	return s.pageBytes.Load() + s.userBytes.Load() + s.negativeBytes.Load() + s.account.Outside()
+}
+
 // MaxSize is the store's size.
 func (s *Store) MaxSize() int64 { return s.maxSize.Load() }
 
@@ -162,7 +167,7 @@ func (s *Store) dropExcess() {
 			var sample []*store.Entry
 			for _, hash := range s.shares.sampleExcess(h, total) {
 				if found, ok := s.reserved.GetEntryQuietly(hash); ok {
-					sample = append(sample, found.Value.first)
+					sample = append(sample, found.Value.first())
 				}
 			}
 			if len(sample) == 0 {

@@ -45,6 +45,7 @@ type Store struct {
 	// These mirror otter's own counts, which cannot be read without a lock.
 	pageBytes     atomic.Int64 // in pages and reserved together
 	reservedBytes atomic.Int64
+	negativeBytes atomic.Int64
 	userBytes     atomic.Int64 // in userPages and userNegatives together
 
 	purging              sync.Mutex
@@ -99,7 +100,7 @@ func (s *Store) Get(_ context.Context, q store.Query) (*store.Entry, string, err
 }
 
 // Lookup is Get for the hit path. It takes no lock, unless there has been a
-// purge since the entry was last read.
+// purge since the entry was last read, or once when a tiny entry grows.
 func (s *Store) Lookup(id []byte, selector store.Selector, now time.Time) (e *store.Entry, vary string) {
 	hash := maphash.Bytes(s.seed, id)
 	e, vary = s.find(s.pages, hash, id, selector, now)
@@ -125,14 +126,18 @@ func (s *Store) Lookup(id []byte, selector store.Selector, now time.Time) (e *st
 
 func (s *Store) find(c *cache, hash uint64, id []byte, selector store.Selector, now time.Time) (*store.Entry, string) {
 	sl, ok := c.GetIfPresent(hash)
-	if !ok || sl.first.Key.ID != string(id) {
+	if !ok {
 		return nil, ""
 	}
-	vary, variant := sl.first.Vary, store.Variant{}
+	first := sl.first()
+	if first.Key.ID != string(id) {
+		return nil, ""
+	}
+	vary, variant := first.Vary, store.Variant{}
 	if vary != "" {
 		variant = selector(vary)
 	}
-	for _, e := range sl.entries() {
+	for _, e := range sl.entriesAfter(first) {
 		if e.Variant != variant {
 			continue
 		}
@@ -141,13 +146,16 @@ func (s *Store) find(c *cache, hash uint64, id []byte, selector store.Selector, 
 			s.remove(e)
 			break
 		}
+		if tiny, isTiny := sl.held.(*store.Tiny); isTiny {
+			e = s.readTiny(tiny, e, now)
+		}
 		if e.Remaining(now) <= 0 {
 			if e.Retention(now) <= 0 {
 				break
 			}
 			extended := e.MarkRead(now)
 			if extended {
-				c.SetExpiresAfter(hash, sl.retention(now))
+				c.SetExpiresAfter(hash, max(sl.retention(now), e.Retention(now)))
 			}
 		}
 		if sl.host != nil && !sl.host.visited.Load() {
@@ -156,6 +164,25 @@ func (s *Store) find(c *cache, hash uint64, id []byte, selector store.Selector, 
 		return e, vary
 	}
 	return nil, vary
+}
+
+// readTiny counts a read of a tiny entry, of which e is a copy, as a hit. It returns
+// the entry to use, which is the stored one if the entry has had to grow.
+func (s *Store) readTiny(tiny *store.Tiny, e *store.Entry, now time.Time) *store.Entry {
+	tiny.Learn(e)
+	if staysTiny(e, now) {
+		tiny.Hits.Add(1)
+		return e
+	}
+	defer s.lockKey(&e.Key).Unlock()
+	home := s.cacheFor(e)
+	sl, _ := s.slotIn(home, e.Key.ID)
+	if sl.held == tiny {
+		s.write(home, e.Key.ID, []*store.Entry{e})
+	} else if grown, ok := sl.held.(*store.Entry); ok && grown.ID == e.ID {
+		return grown
+	}
+	return e
 }
 
 // Close stops the store's background work. The store stays usable.

@@ -76,6 +76,12 @@ func TestWeightsCoverTheHeapAndTheIndexFollowsEvictions(t *testing.T) {
 func TestIndexFollowsEveryKeyOfAURL(t *testing.T) {
 	s, random := open(t, 1e7), rand.New(rand.NewPCG(1, 2))
 	held := map[string]*store.Entry{}
+	ids := func(entries []*store.Entry) (ids []uint64) {
+		for _, e := range entries {
+			ids = append(ids, e.ID)
+		}
+		return ids
+	}
 	for range 2000 {
 		id := fmt.Sprint(random.IntN(4))
 		if old := held[id]; old != nil && random.IntN(3) > 0 {
@@ -86,7 +92,7 @@ func TestIndexFollowsEveryKeyOfAURL(t *testing.T) {
 			held[id] = s.page("/", "page", func(m *store.Meta) { m.Key.ID, m.Kind = id, kind })
 			require.NoError(t, s.Put(held[id]))
 		}
-		require.ElementsMatch(t, slices.Collect(maps.Values(held)), s.Entries("example.com", "/"))
+		require.ElementsMatch(t, ids(slices.Collect(maps.Values(held))), ids(s.Entries("example.com", "/")))
 		require.Equal(t, len(held) > 0, s.Holds("example.com", "/"))
 	}
 }
@@ -149,7 +155,7 @@ func TestLeastUsedVariantMakesRoom(t *testing.T) {
 	s := open(t, 1e7)
 	common := s.page("/", "common", storetest.Varied("A", "common"))
 	require.NoError(t, s.Put(common))
-	common.Hits.Add(1)
+	hit(t, s, "/", "common")
 	for i := range 40 {
 		require.NoError(t, s.Put(s.page("/", "rare", storetest.Varied("A", fmt.Sprint(i)))))
 	}

@@ -106,7 +106,11 @@ func (s *Store) sweepUsers() {
 func (s *Store) sweepThrough(caches ...*cache) {
 	for _, c := range caches {
 		for sl := range c.Values() {
-			s.dropPurged(sl.entries())
+			entries := sl.entries()
+			s.dropPurged(entries)
+			if tiny, isTiny := sl.held.(*store.Tiny); isTiny {
+				tiny.Learn(entries[0])
+			}
 		}
 	}
 }

@@ -58,12 +58,12 @@ func (x *shares) resize(maxSize int64) {
 
 // add counts a slot towards its host, which it looks up by name unless the slot
 // already has one.
-func (x *shares) add(sl slot, name uint64) *host {
+func (x *shares) add(sl slot, siteID string, name uint64) *host {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	h := sl.host
 	if h == nil {
-		h = x.hostNamed(sl.first.Key.Site.ID, name)
+		h = x.hostNamed(siteID, name)
 	}
 	h.bytes += int64(sl.weight)
 	return h

@@ -82,14 +82,17 @@ func TestSitesWithinTheirShareKeepTheirPages(t *testing.T) {
 
 func TestInventedHostsNeitherDiluteNorGrowWithoutBound(t *testing.T) {
 	s := open(t, 10e6)
+	// That is under a quarter, since the flood may count both by its name and among
+	// the hosts that are past the limit.
+	const pages = 170
 	for range 2 {
-		s.hits("block", "real", 200)
+		s.hits("block", "real", pages)
 	}
 	for i := range 5000 {
 		s.visit("block", fmt.Sprint("invented", i), 0)
 	}
 	s.flood("block")
-	assert.Equal(t, 200, s.hits("block", "real", 200))
+	assert.Equal(t, pages, s.hits("block", "real", pages))
 	assert.LessOrEqual(t, s.shares.hosts, 10_000_000/bytesPerHost+1)
 	assert.LessOrEqual(t, s.Usage().Bytes, pageBudget(10e6))
 }

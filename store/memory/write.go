@@ -146,42 +146,48 @@ func (s *Store) write(c *cache, id string, entries []*store.Entry) {
 // enter accounts for a slot that is about to go into a cache, and returns the slot
 // with its host. Otter calls leave when it lets go of the slot.
 func (s *Store) enter(hash uint64, sl slot) slot {
-	if url := hashURL(&sl.first.Key); sl.first.Slice {
+	first := sl.first()
+	if url := hashURL(&first.Key); first.Slice {
 		s.urls.countSlice(url, 1)
 		s.slices.Add(1)
 	} else {
-		s.indexOf(&sl.first.Key).link(url, hash)
+		s.indexOf(&first.Key).link(url, hash)
 	}
-	for _, e := range sl.entries() {
+	for _, e := range sl.counted() {
 		s.account.Stored(e)
 	}
-	if sl.first.Key.User != "" {
+	if first.Key.User != "" {
 		s.userBytes.Add(int64(sl.weight))
-	} else if sl.first.Kind == store.Page {
+	} else if first.Kind == store.Page {
 		s.pageBytes.Add(int64(sl.weight))
-		sl.host = s.shares.add(sl, maphash.String(s.seed, sl.first.Key.Host))
+		sl.host = s.shares.add(sl, first.Key.Site.ID, maphash.String(s.seed, first.Key.Host))
+	} else {
+		s.negativeBytes.Add(int64(sl.weight))
 	}
 	return sl
 }
 
 func (s *Store) leave(hash uint64, sl slot, evicted bool) {
-	if url := hashURL(&sl.first.Key); sl.first.Slice {
+	first := sl.first()
+	if url := hashURL(&first.Key); first.Slice {
 		s.urls.countSlice(url, -1)
 		s.slices.Add(-1)
 	} else {
-		s.indexOf(&sl.first.Key).unlink(url, hash)
+		s.indexOf(&first.Key).unlink(url, hash)
 	}
-	for _, e := range sl.entries() {
+	for _, e := range sl.counted() {
 		s.account.Removed(e)
 	}
-	if sl.first.Key.User != "" {
+	if first.Key.User != "" {
 		s.userBytes.Add(-int64(sl.weight))
-	} else if sl.first.Kind == store.Page {
+	} else if first.Kind == store.Page {
 		s.pageBytes.Add(-int64(sl.weight))
 		s.shares.remove(sl)
+	} else {
+		s.negativeBytes.Add(-int64(sl.weight))
 	}
 	if evicted {
-		s.evictions.Add(uint64(len(sl.entries())))
+		s.evictions.Add(uint64(len(sl.entriesAfter(first))))
 	}
 }
 
@@ -213,18 +219,24 @@ func (s *Store) indexOf(key *store.Key) *urlIndex {
 	return s.urls
 }
 
-// entriesIn returns a key's entries without counting as a read. For pages, it
-// looks in reserved too.
+// entriesIn returns a key's entries without counting as a read.
 func (s *Store) entriesIn(c *cache, id string) []*store.Entry {
+	if sl, ok := s.slotIn(c, id); ok {
+		if entries := sl.entries(); entries[0].Key.ID == id {
+			return entries
+		}
+	}
+	return nil
+}
+
+// slotIn returns the slot with a key's hash. For pages, it looks in reserved too.
+func (s *Store) slotIn(c *cache, id string) (slot, bool) {
 	hash := maphash.String(s.seed, id)
 	found, ok := c.GetEntryQuietly(hash)
 	if !ok && c == s.pages {
 		found, ok = s.reserved.GetEntryQuietly(hash)
 	}
-	if ok && found.Value.first.Key.ID == id {
-		return found.Value.entries()
-	}
-	return nil
+	return found.Value, ok
 }
 
 func without(entries []*store.Entry, drop func(*store.Entry) bool) []*store.Entry {

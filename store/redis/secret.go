@@ -35,7 +35,13 @@ return ARGV[1]
 `)
 
 // Secret implements store.Fleet.
-func (s *Store) Secret() *[32]byte { return s.secret.key.Load() }
+func (s *Store) Secret() *[32]byte {
+	if key := s.secret.key.Load(); key != nil {
+		return key
+	}
+	<-s.started
+	return s.secret.key.Load()
+}
 
 func (s *Store) checkSecretSoon() {
 	s.secret.due.Store(true)
@@ -61,7 +67,7 @@ func (s *Store) checkUsers(busy, wasOpen bool) error {
 
 // agreeOnSecret takes the secret that Redis has, or gives Redis this node's.
 func (s *Store) agreeOnSecret() error {
-	old := s.Secret()
+	old := s.secret.key.Load()
 	ctx, cancel := s.withTimeout(s.ctx, s.backgroundTimeout())
 	defer cancel()
 	offered := hex.EncodeToString(cmp.Or(old, store.NewSecret())[:])
