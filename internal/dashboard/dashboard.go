@@ -5,24 +5,17 @@ package dashboard
 import (
 	"context"
 	"embed"
-	"encoding/json"
 	"fmt"
-	"io"
 	"io/fs"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"time"
-
-	"github.com/breakwater-cache/breakwater/internal/admin"
 )
 
 //go:embed page
 var files embed.FS
-
-// Forward makes a request to the admin API.
-type Forward func(method, uri string, body io.Reader) (answer []byte, status int, err error)
 
 // Listen opens a loopback address.
 func Listen(address string) (net.Listener, error) {
@@ -49,8 +42,9 @@ func handler(forward Forward) http.Handler {
 	page, _ := fs.Sub(files, "page") // it is embedded
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(page))
-	for _, pattern := range []string{"GET /cache/stats", "GET /cache/entry", "GET /cache/check", "POST /cache/purge", "POST /cache/bloom"} {
-		mux.HandleFunc(pattern, forward.serve)
+	api := newAPI(forward)
+	for pattern, patience := range endpoints {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { api.serve(w, r, patience) })
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Host stops DNS rebinding; Origin stops another site's forms and scripts.
@@ -65,19 +59,4 @@ func handler(forward Forward) http.Handler {
 		w.Header().Set("Cache-Control", "no-store")
 		mux.ServeHTTP(w, r)
 	})
-}
-
-func (forward Forward) serve(w http.ResponseWriter, r *http.Request) {
-	var body io.Reader
-	if r.Method == http.MethodPost {
-		body = http.MaxBytesReader(w, r.Body, admin.MaxBody)
-	}
-	answer, status, err := forward(r.Method, r.URL.RequestURI(), body)
-	if err != nil {
-		answer, _ = json.Marshal(map[string]string{"error": err.Error()})
-		status = max(status, http.StatusBadRequest)
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_, _ = w.Write(answer)
 }

@@ -1,142 +1,166 @@
 package e2e
 
 import (
-	"encoding/base64"
-	"flag"
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"net/http"
-	"os"
-	"path/filepath"
+	"net/url"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
+	"github.com/breakwater-cache/breakwater/internal/admin"
 	"github.com/breakwater-cache/breakwater/internal/rig"
 	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 )
 
-var screenshots = flag.String("screenshots", "", "run a minute of traffic and save pictures of the dashboard in this `directory`")
-
-func startDashboard(t *testing.T, c *rig.Caddy) *rig.Client {
+func startDashboard(t *testing.T, c *rig.Caddy) (*rig.Client, *servers.Process) {
 	address := servers.Loopback(servers.Port())
-	servers.Start(t, rig.Command("cache", "dashboard", "--address", c.AdminAddress(), "--listen", address)).Await(t, "tcp", address)
-	return rig.NewClient(t, "http://"+address)
+	process := servers.Start(t, rig.Command("cache", "dashboard", "--address", c.AdminAddress(), "--listen", address)).Await(t, "tcp", address)
+	return rig.NewClient(t, "http://"+address), process
 }
 
-func shows(id, text string) string {
-	return fmt.Sprintf("document.getElementById(%q)?.textContent.includes(%q) === true", id, text)
+// watched is a Caddy whose dashboard is open in a browser.
+type watched struct {
+	*rig.Caddy
+	t         *testing.T
+	dashboard *rig.Client
+	server    *servers.Process // the dashboard's
 }
 
-func TestDashboardInChromium(t *testing.T) {
-	const markup = "<img/src=x/id=injected>"
-	b, c := startBrowser(t), rig.Proxy(t, "ttl 1h", rig.Reply(200, "Surrogate-Key: "+markup))
-	dashboard := startDashboard(t, c)
+// watch gives Caddy a process of its own, since counts and history last as long as the process.
+func watch(t *testing.T, site string, origin rig.Step) (*browser, watched) {
+	c := watched{Caddy: rig.New(t, rig.NewOrigin(t)), t: t}
+	b := startBrowser(t)
+	c.Origin.Script(origin)
+	c.Spawn(site)
+	c.Fields = []string{"Host: example.com"}
+	c.dashboard, c.server = startDashboard(t, c.Caddy)
 	b.emulate(1280, 900, "light")
-	b.call("Page.navigate", object{"url": dashboard.Base})
-	b.await(shows("link", "Live"))
-	for range 20 {
-		c.Get("/about")
-		c.Get("/?" + markup)
+	b.open(c.dashboard.URL("/?range=10m"))
+	b.reads("#link", "Live")
+	return b, c
+}
+
+// visit asks for a path n times. Only the first is a miss, if the page can be stored.
+func (c watched) visit(n int, path string, lines ...string) {
+	c.t.Helper()
+	status := c.Get(path, lines...).Is(200, "").CacheStatus()
+	if n > 1 && strings.Contains(status, "uri-miss") && !strings.Contains(status, "detail=") {
+		// On a busy machine, the response can be here before the entry is.
+		servers.Until(c.t, path+" is stored", func() bool {
+			var in admin.Inspection
+			c.Ask("/cache/entry?url="+url.QueryEscape(c.Origin.Last().Host+path), "", &in)
+			return len(in.Variants) > 0
+		})
 	}
-	b.await(shows("request-total", "40 since start"))
-	b.await(shows("hottest", markup))
-	b.await(`new Set([...document.querySelector("#chart .hit").points].map((p) => p.y)).size > 1`)
+	for range n - 1 {
+		c.Get(path, lines...).Is(200, "")
+	}
+}
 
-	b.tabTo("#inspect-url")
-	b.call("Input.insertText", object{"text": c.URL("/about")})
-	b.press("Enter", 13)
-	b.await(shows("inspection", "Fresh for"))
-	b.await(shows("inspection", markup))
-	b.tabTo("#purge button")
-	b.press("Enter", 13)
-	b.await(shows("inspection", "Nothing is stored"))
+func TestDashboardByKeyboard(t *testing.T) {
+	const markup = "<img/src=x/id=injected>"
+	b, c := watch(t, rig.ProxySite("ttl 1h"), rig.Reply(200, "Surrogate-Key: "+markup))
+	c.visit(20, "/about")
+	c.visit(19, "/?"+markup)
+	c.visit(1, "/?"+markup, "Cookie: theme=dark")
+	b.reads("#request-total", "40 since start")
+	for _, list := range []string{"#hottest", "#uncached", "#entries"} {
+		b.sees(list, markup)
+	}
+	b.await(`[...document.querySelectorAll("#chart .hit")].some((layer) => new Set([...layer.points].map((p) => p.y)).size > 1)`)
+
+	b.tabTo(`[data-range="1m"]`)
+	b.press("Enter")
+	b.reads("#kept-range", "last minute")
+	b.tabTo("#chart")
+	b.press("ArrowLeft")
+	b.await(`/^\d\d:\d\d:\d\d/.test(` + textOf("#reading") + ")")
+
+	// A row keeps its place and the focus while its figure changes.
+	b.tabTo("#hottest button")
+	c.visit(30, "/?"+markup)
+	b.reads("#hottest", "example.com/about 19 example.com/?"+markup+" 48")
+	b.press("Enter")
+	b.sees("#inspection", "example.com/about", "Fresh for", markup)
+	b.press("Tab")
+	b.press("Enter")
+	b.sees("#purged", "Purged 1 stored response for example.com/about")
+	b.sees("#inspection", "Not stored")
 	c.Get("/about").Is(200, "v2")
+	c.Purge(fmt.Sprintf(`{"tags": [%q], "soft": true}`, markup))
+	b.sees("#inspection", "Stale")
 
-	assert.Equal(t, false, b.evaluate(`!!document.querySelector("main img")`), "visitors' text stays text")
+	b.has(0, "main img")
 	assert.Equal(t, true, b.evaluate(`performance.getEntriesByType("resource").every((r) => r.name.startsWith(location.origin))`))
-	light := b.evaluate("getComputedStyle(document.body).backgroundColor")
-	b.emulate(360, 700, "dark")
-	b.await("document.documentElement.scrollWidth === 360")
-	assert.NotEqual(t, light, b.evaluate("getComputedStyle(document.body).backgroundColor"))
-	assert.Empty(t, b.problems)
 
 	// Another site's page: the origin's, on another port.
-	b.call("Page.navigate", object{"url": "http://" + c.Origin.Address + "/attack"})
-	b.await(`location.pathname === "/attack"`)
+	c.visit(2, "/kept")
+	b.open("http://" + c.Origin.Address + "/elsewhere")
 	for _, options := range []string{`mode: "no-cors"`, `headers: {"Content-Type": "application/json"}`} {
-		b.evaluate(fmt.Sprintf(`fetch(%q, {method: "POST", body: '{"all": true}', %s}).catch(() => {})`, dashboard.URL("/cache/purge"), options))
+		b.evaluate(fmt.Sprintf(`fetch(%q, {method: "POST", body: '{"all": true}', %s}).catch(() => {})`, c.dashboard.URL("/cache/purge"), options))
 	}
-	c.Get("/about").Is(200, "v2", "hit")
+	c.Get("/kept").Is(200, "v1", "hit")
+}
+
+func TestDashboardOnAPhone(t *testing.T) {
+	b, c := watch(t, rig.ProxySite("ttl 1h"), func(w http.ResponseWriter, r *http.Request, version string) {
+		if r.URL.Path == "/cart" {
+			w.Header().Set("Set-Cookie", strings.Repeat("long", 10)+"=1")
+		}
+		rig.Reply(200)(w, r, version)
+	})
+	light := b.evaluate("getComputedStyle(document.body).backgroundColor")
+	b.emulate(320, 640, "dark")
+	assert.NotEqual(t, light, b.evaluate("getComputedStyle(document.body).backgroundColor"))
+
+	const chinese = "文章/如何用缓存保护源站"
+	long := "/" + strings.Repeat("section", 12)
+	c.visit(9, (&url.URL{Path: "/" + chinese}).EscapedPath())
+	for i, path := range []string{long + "/first", long + "/second", long + "/left" + long, long + "/right" + long} {
+		c.visit(6-i, path)
+	}
+	c.visit(2, "/cart")
+	b.sees("#hottest", "example.com/"+chinese+" 8", "/first 5", "/second 4", "/left/", "/right/")
+	b.sees("#uncached", "longlong")
+	assert.Equal(t, true, b.evaluate(`[...document.querySelectorAll("#hottest button")].every((e) => e.scrollWidth <= e.clientWidth)`), "nothing is cut off")
+
+	b.tap("#hottest tr:first-child button")
+	b.sees("#inspection", chinese, "Fresh for")
+	assert.Contains(t, b.evaluate(`document.querySelector("#inspect-url").value`), chinese)
+	b.tap("#hottest tr:first-child .figure")
+	c.visit(20, "/news")
+	b.reads("#hottest tr:first-child", "example.com/news 19")
+
+	const overlap = `(() => {
+		const boxes = [...document.querySelectorAll("#chart .times text, #chart .grid text")].map((label) => label.getBoundingClientRect());
+		const chart = document.querySelector("#chart").getBoundingClientRect();
+		return boxes.some((a) => a.left < chart.left || a.right > chart.right ||
+			boxes.some((b) => a !== b && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom));
+	})()`
+	for _, choice := range []string{"1m", "10m", "1h", "1d"} {
+		b.tap(fmt.Sprintf("[data-range=%q]", choice))
+		b.has(1, fmt.Sprintf(`[data-range=%q][aria-pressed="true"]`, choice))
+		assert.NotEmpty(t, b.text("#chart .times text"), choice)
+		assert.Equal(t, false, b.evaluate(overlap), choice)
+	}
+	b.tap("#check-card summary")
+	b.sees("#check", "absent ids")
+	assert.EqualValues(t, 320, b.evaluate("document.documentElement.scrollWidth"))
 }
 
 func TestDashboardServesOnlyItsOwnPage(t *testing.T) {
 	c := rig.Proxy(t, "ttl 1h")
-	dashboard := startDashboard(t, c)
+	dashboard, _ := startDashboard(t, c)
 	const all, json = `{"all": true}`, "Content-Type: application/json"
 	dashboard.Get("/cache/stats", "Host: rebound.test").Is(403, "")
 	dashboard.Send("POST", "/cache/purge", all, json, "Origin: http://other.test").Is(403, "")
 	dashboard.Send("POST", "/cache/purge", all, "Content-Type: text/plain").Is(403, "")
 	dashboard.Get("/config/").Is(404, "")
+	dashboard.Send("POST", "/cache/bloom", `{"ids": ["1"]}`, json).Is(405, "")
+	dashboard.Send("POST", "/stop", "{}", json).Is(405, "")
 	dashboard.Get("/cache/%2e%2e/config/").Is(404, "")
 	dashboard.Send("POST", "/cache/purge", all, json, "Origin: "+dashboard.Base).Is(200, "")
 	assert.Contains(t, cache(t, c, false, "dashboard", "--listen", "0.0.0.0:0"), "not a loopback address")
-}
-
-// TestScreenshots makes the README's picture.
-func TestScreenshots(t *testing.T) {
-	if *screenshots == "" {
-		t.Skip("give -screenshots to run it")
-	}
-	topics := strings.Fields("stampedes harbour-walls tides sourdough packing-light caddy-tips night-trains moss")
-	b := startBrowser(t)
-	c := rig.Proxy(t, "ttl 25s; max_size 32MB; bypass /account/*; store redis "+servers.StartRedis(t).URL()+"; bloom /item/*", func(w http.ResponseWriter, r *http.Request, _ string) {
-		<-time.After(40 * time.Millisecond)
-		switch {
-		case strings.HasPrefix(r.URL.Path, "/item/"), r.URL.Path == "/old":
-			w.WriteHeader(404)
-		case r.URL.Path == "/cart":
-			w.Header().Set("Set-Cookie", "id=1")
-		default:
-			rig.Body(200, strings.Repeat(r.URL.Path, 1500), "Content-Type: text/html", "Surrogate-Key: posts home")(w, r, "")
-		}
-	})
-	c.Fields = []string{"Host: example.com"}
-	b.emulate(1280, 960, "light")
-	b.call("Page.navigate", object{"url": startDashboard(t, c).Base})
-	random := rand.New(rand.NewPCG(1, 1))
-	popular, start := rand.NewZipf(random, 1.5, 2, 400), time.Now()
-	for range time.Tick(50 * time.Millisecond) {
-		at := time.Since(start).Seconds()
-		if at > 62 {
-			break
-		} else if int(at*20) == 44*20 {
-			c.Purge(`{"all": true, "soft": true}`)
-		}
-		for range int(45 + 8*math.Sin(at/3) + 70*math.Exp(-(at-46)*(at-46)/30)) {
-			n := popular.Uint64()
-			go c.Get(fmt.Sprint("/", 2026-n/8, "/", topics[n%8], "/"))
-		}
-		for range int(60 * math.Exp(-math.Pow(at-22, 4)/900)) {
-			go c.Get(fmt.Sprint("/item/", random.Uint32()))
-		}
-		go c.Get([]string{"/cart", "/account/me", "/old", "/old", "/account/me"}[random.IntN(5)])
-		go c.Get("/", []string{"Cookie: theme=dark", "X-None: 1", "X-None: 1"}[random.IntN(3)])
-	}
-	b.evaluate(`document.querySelector("#hottest button").click(); document.activeElement.blur()`)
-	b.await(shows("inspection", "Lifetime"))
-	for _, shot := range []struct {
-		name, scheme  string
-		width, height int
-	}{{"dashboard", "light", 1280, 1095}, {"dark", "dark", 1280, 1095}, {"phone", "dark", 390, 2200}} {
-		b.emulate(shot.width, shot.height, shot.scheme)
-		b.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-		picture, err := base64.StdEncoding.DecodeString(b.call("Page.captureScreenshot", object{})["data"].(string))
-		require.NoError(t, err)
-		require.NoError(t, os.WriteFile(filepath.Join(*screenshots, shot.name+".png"), picture, 0o644))
-	}
 }

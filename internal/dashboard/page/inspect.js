@@ -1,0 +1,78 @@
+// What is stored for one URL, and who goes to the origin for it all the same.
+
+import { get, latest } from "./api.js";
+import { $, element, onPress, show } from "./dom.js";
+import { bytes, count, period, whole } from "./format.js";
+import { explanation, facts, note, pill } from "./parts.js";
+import { withoutScheme } from "./url.js";
+
+const result = $("inspection");
+let inspected = "";
+
+export const freshness = (variant) => (variant.fresh ? `Fresh for ${period(variant.ttl)}` : `Stale for ${period(-variant.ttl)}`);
+
+const variantFacts = (v) => facts({
+  Status: `${v.status} over ${v.scheme}`,
+  Freshness: freshness(v),
+  Age: period(v.age),
+  Lifetime: `${period(v.lifetime)}, from ${v.lifetime_source}`,
+  Visitors: v.per_user ? "One user" : v.credentialed ? "With credentials" : "Anonymous",
+  Variant: v.selected_by,
+  Body: `${bytes(v.size)}, as ${v.encodings?.join(", ") ?? "sent"}`,
+  Hits: whole(v.hits),
+  Tier: v.tiers.join(", "),
+  Tags: v.tags?.join(" "),
+});
+
+function verdict({ variants, missed_by }) {
+  if (variants.length === 0) return pill("warn", "Not stored");
+  if (missed_by?.length) return pill("warn", "Stored, but some visitors miss it");
+  return variants.some((v) => v.fresh) ? pill("good", "Stored") : pill("warn", "Stale");
+}
+
+const reasonBlock = (title, reason) => element("div", "reason", element("b", "", title), " ", element("span", "tag", reason.name), explanation(reason));
+
+function showInspection(inspection, url, { fillBox } = {}) {
+  const { display, variants, not_stored, missed_by = [] } = inspection;
+  const name = withoutScheme(display);
+  if (fillBox && $("inspect-url").value === url) $("inspect-url").value = display;
+  show(result,
+    element("div", "subject", element("b", "url", name), verdict(inspection),
+      variants.length > 0 && element("button", { class: "link bad", "data-purge": url, "data-name": name }, "Purge this page")),
+    not_stored && reasonBlock("Why not", not_stored),
+    missed_by.map((reason) => reasonBlock(`${count(reason.count, "request")} went to the origin`, reason)),
+    variants.map(variantFacts),
+    inspection.note && note(inspection.note));
+}
+
+const ask = latest(
+  (url) => (url ? get("entry", { url }) : null),
+  (inspection, ...how) => (inspection ? showInspection(inspection, ...how) : show(result)),
+  (error) => show(result, element("p", "error bad", error.message)));
+
+function inspect(url, options) {
+  inspected = url;
+  result.ariaLive = "polite";
+  return ask(url, options);
+}
+
+export async function refreshInspection() {
+  if (!inspected) return;
+  result.ariaLive = "off"; // or each second of its age would be read out
+  await ask(inspected);
+}
+
+$("inspect").onsubmit = (event) => {
+  event.preventDefault();
+  inspect($("inspect-url").value);
+};
+$("inspect-url").oninput = ({ target }) => {
+  if (target.value === "" || result.querySelector(".error")) inspect("");
+};
+onPress("inspect", async (url) => {
+  $("inspect-url").value = url;
+  await inspect(url, { fillBox: true });
+  // The box is not given the focus, since a phone would cover the answer with its keyboard.
+  result.focus({ preventScroll: true });
+  $("inspect-card").scrollIntoView({ block: "nearest" });
+});
