@@ -79,8 +79,11 @@ func (q *request) report(out *outcome.Outcome) {
 
 // tallies are where the request counts: its block, its site and the node.
 func (q *request) tallies() [3]*stats.Tally {
-	f := &q.h.app.runtime.figures
-	return [...]*stats.Tally{&q.h.counters.Tally, f.Sites.Of(store.PurgeHost(q.r.Host)), &f.Total}
+	f, block := &q.h.app.runtime.figures, q.h.counters
+	if q.key.Site != nil { // the later handlers may have changed the request's Host
+		return [...]*stats.Tally{&block.Tally, f.Sites.Of(q.key.Host), &f.Total}
+	}
+	return [...]*stats.Tally{&block.Tally, f.Sites.OfHeader(q.r.Host, &block.UsualSite), &f.Total}
 }
 
 // saysWhyNotStored reports whether a reason holds for the URL, and not only for this request.

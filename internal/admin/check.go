@@ -28,11 +28,19 @@ type Finding struct {
 }
 
 func fine(topic, format string, args ...any) Finding {
-	return Finding{Topic: topic, OK: true, Detail: fmt.Sprintf(format, args...)}
+	return Finding{Topic: topic, OK: true, Detail: sentence(format, args...)}
 }
 
 func gap(topic, fix, format string, args ...any) Finding {
-	return Finding{Topic: topic, Detail: fmt.Sprintf(format, args...), Fix: fix}
+	return Finding{Topic: topic, Detail: sentence(format, args...), Fix: fix}
+}
+
+// sentence is Sprintf without a copy of a fixed text for each of thousands of sites.
+func sentence(format string, args ...any) string {
+	if len(args) == 0 {
+		return format
+	}
+	return fmt.Sprintf(format, args...)
 }
 
 // checker answers the questions for one block after another. What blocks share, it asks once.

@@ -26,7 +26,7 @@ type Stats struct {
 	Traffic
 	Purges      uint64        `json:"purges"`
 	SiteCount   int           `json:"site_count"`
-	Sites       []SiteStats   `json:"sites"`
+	Sites       []*SiteStats  `json:"sites"`
 	OriginCount int           `json:"origin_count"`
 	Origins     []OriginStats `json:"origins"`
 	Stores      []StoreStats  `json:"stores"`
@@ -131,14 +131,17 @@ func distinct(blocks []*Block) (named []*Block) {
 	return named
 }
 
-func sitesOf(node *Node, host, match, order string) (sites []SiteStats) {
+func sitesOf(node *Node, host, match, order string) (sites []*SiteStats) {
 	for _, site := range node.Sites.All() {
 		if host != "" && site.Host != host || !strings.Contains(site.Host, match) {
 			continue
 		}
-		s := SiteStats{Host: site.Host, Load: loadOf(&site.Tally), Hits: site.Outcome(outcome.Hit)}
-		if reasons := reasonsOf(&site.Tally); len(reasons) > 0 {
-			s.Reason = reasons[0].Name
+		s := &SiteStats{Host: site.Host, Load: loadOf(&site.Tally), Hits: site.Outcome(outcome.Hit)}
+		var most uint64
+		for r := range outcome.ReasonCount {
+			if n := site.Reason(r); n > most && r.Uncached() {
+				s.Reason, most = r.String(), n
+			}
 		}
 		sites = append(sites, s)
 	}
@@ -151,8 +154,8 @@ func sitesOf(node *Node, host, match, order string) (sites []SiteStats) {
 		}
 		return s.Requests
 	}
-	slices.SortFunc(sites, func(a, b SiteStats) int {
-		if order := cmp.Or(cmp.Compare(weight(&b), weight(&a)), cmp.Compare(b.Requests, a.Requests)); order != 0 {
+	slices.SortFunc(sites, func(a, b *SiteStats) int {
+		if order := cmp.Or(cmp.Compare(weight(b), weight(a)), cmp.Compare(b.Requests, a.Requests)); order != 0 {
 			return order
 		}
 		return strings.Compare(a.Host, b.Host)

@@ -217,8 +217,10 @@ func TestFiguresAgreeWithTheOriginAndTheClients(t *testing.T) {
 }
 
 func TestTimedOutFetchCountsAsFailed(t *testing.T) {
-	c := rig.Proxy(t, "ttl 1h; fetch_timeout 100ms", rig.Reply(200), rig.Hang)
+	c := rig.Proxy(t, "ttl 1h", rig.Reply(200), rig.Hang)
 	c.Get("/")
+	c.AwaitStored("/")
+	require.NoError(t, c.Reload(rig.ProxySite("ttl 1h; fetch_timeout 100ms")))
 	c.Purge(`{"all": true, "soft": true}`)
 	c.Get("/").Is(200, "v1")
 	servers.Until(t, "the refresh has failed", func() bool { return c.Stats().OriginErrors == 1 })

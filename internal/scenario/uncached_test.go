@@ -84,7 +84,8 @@ func TestUncachedPutsTheCostliestFirstAndHidesSecrets(t *testing.T) {
 	}
 	servers.Until(t, "the search costs most", func() bool {
 		c.Get("/%E6%90%9C%1B?q=0")
-		return uncachedOf(c).Pages[0].ManyQueries
+		u := uncachedOf(c)
+		return u.Total == 3 && u.Pages[0].ManyQueries
 	})
 	var shown []string
 	for _, page := range uncachedOf(c).Pages {
@@ -103,7 +104,7 @@ func TestInspectIsCurrent(t *testing.T) {
 	})
 
 	servers.Until(t, "the mended page is a hit", func() bool { return strings.Contains(c.Get("/").CacheStatus(), "; hit") })
-	assert.Empty(t, uncachedOf(c).Pages)
+	servers.Until(t, "it has left the list", func() bool { return uncachedOf(c).Total == 0 })
 	assert.Empty(t, c.Inspect("/").MissedBy)
 	c.Get("/", "Cookie: theme=dark")
 	c.Get("/", "Cookie: theme=light; font=big")

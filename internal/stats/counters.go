@@ -11,6 +11,7 @@ import (
 // Counters are one cache block's. They outlive configurations.
 type Counters struct {
 	Tally
+	UsualSite Shortcut
 	BodyBytes Adder // served without a fetch of their own
 
 	Refreshes atomic.Uint64 // fetches in the background

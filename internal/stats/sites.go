@@ -4,7 +4,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/breakwater-cache/breakwater/store"
 )
 
 // OtherHosts is the name of the site that counts the hosts without a place of their own.
@@ -24,7 +27,8 @@ const (
 // Site is the traffic of one host.
 type Site struct {
 	Tally
-	Host string
+	Host    string
+	dropped atomic.Bool
 
 	// The table's lock guards these.
 	requestsSeen uint64
@@ -43,11 +47,35 @@ type Sites struct {
 }
 
 // Of returns the tally in which a host's requests count.
-func (s *Sites) Of(host string) *Tally {
-	if site, ok := s.byHost.Load(host); ok {
-		return &site.(*Site).Tally
+func (s *Sites) Of(host string) *Tally { return &s.site(host).Tally }
+
+// Shortcut remembers the site of one Host header. Most cache blocks see only one.
+type Shortcut struct{ known atomic.Pointer[knownHost] }
+
+type knownHost struct {
+	header string
+	site   *Site
+}
+
+// OfHeader is Of for a Host header as it was sent, and is quick for the shortcut's.
+func (s *Sites) OfHeader(header string, shortcut *Shortcut) *Tally {
+	known := shortcut.known.Load()
+	valid := known != nil && !known.site.dropped.Load()
+	if valid && known.header == header {
+		return &known.site.Tally
 	}
-	return &s.admit(host).Tally
+	site := s.site(store.PurgeHost(header))
+	if !valid && site != &s.other && len(header) <= maxHostLength {
+		shortcut.known.Store(&knownHost{strings.Clone(header), site})
+	}
+	return &site.Tally
+}
+
+func (s *Sites) site(host string) *Site {
+	if site, ok := s.byHost.Load(host); ok {
+		return site.(*Site)
+	}
+	return s.admit(host)
 }
 
 func (s *Sites) admit(host string) *Site {
@@ -95,6 +123,7 @@ func (s *Sites) sparePlace(now time.Time) int {
 
 func (s *Sites) drop(site *Site) {
 	s.byHost.Delete(site.Host)
+	site.dropped.Store(true)
 	s.other.absorb(&site.Tally)
 }
 

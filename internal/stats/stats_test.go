@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/breakwater-cache/breakwater/internal/outcome"
-	"github.com/breakwater-cache/breakwater/store"
 )
 
 var hit = &outcome.Outcome{Status: outcome.Hit}
@@ -109,6 +108,17 @@ func TestSitesKeepTheirCountsAcrossConfigs(t *testing.T) {
 	assert.EqualValues(t, 3, sites.Find("b.test").Requests())
 }
 
+func TestShortcutLeadsOnlyToItsOwnLivingSite(t *testing.T) {
+	var sites Sites
+	var shortcut Shortcut
+	sites.Name([]string{"a.test"})
+	assert.Same(t, sites.Find("a.test"), sites.OfHeader("A.test:80", &shortcut))
+	assert.Same(t, sites.Of("b.test"), sites.OfHeader("b.test", &shortcut))
+	sites.Name(nil)
+	sites.OfHeader("A.test:80", &shortcut).Count(hit, false)
+	assert.EqualValues(t, 1, sites.Find("a.test").Requests())
+}
+
 // BenchmarkCountHit is all the counting that a hit does, on every core at once.
 func BenchmarkCountHit(b *testing.B) {
 	for _, count := range []int{1, 5000} {
@@ -124,7 +134,7 @@ func BenchmarkCountHit(b *testing.B) {
 			b.ResetTimer()
 			b.RunParallel(func(pb *testing.PB) {
 				for i := 0; pb.Next(); i = (i + 7919) % count {
-					for _, tally := range [...]*Tally{&blocks[i].Tally, sites.Of(store.PurgeHost(hosts[i])), &total} {
+					for _, tally := range [...]*Tally{&blocks[i].Tally, sites.OfHeader(hosts[i], &blocks[i].UsualSite), &total} {
 						tally.Count(hit, false)
 					}
 					blocks[i].BodyBytes.Add(1000)
