@@ -70,7 +70,7 @@ func describeTraffic(p page, t *admin.Traffic) {
 		}
 	}
 	p.line("Kept from the origin\t%s\t%s", count(t.Kept), share(t.Kept, t.Requests))
-	p.line("  fresh hits\t%s\n  the lock\t%s\n  stale pages\t%s\n  negative hits\t%s\n  the Bloom guard\t%s\n  the origin limit\t%s",
+	p.line("  fresh hits\t%s\n  the lock\t%s\n  stale pages\t%s\n  negative hits\t%s\n  the Bloom guard\t%s\n  shed as overloaded\t%s",
 		count(t.Saved.Fresh), count(t.Saved.Lock), count(t.Saved.Stale), count(t.Saved.Negative), count(t.Saved.Bloom), count(t.Saved.Shed))
 	p.line("Origin requests\t%s\t%s failed, %d queued", count(t.OriginRequests), count(t.OriginErrors), t.Queued)
 	if t.Latency != nil {
