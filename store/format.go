@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"slices"
 
 	"github.com/breakwater-cache/breakwater/internal/coding"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
@@ -130,7 +131,10 @@ func Decode(value []byte, m Meta, account *Account) (*Entry, error) {
 	}
 	defer account.Return(size)
 	if flags&flagPacked == 0 {
-		return NewEntry(m, held, append([]byte{}, rest...)), nil
+		if len(rest) > maxPacked { // NewEntry copies a smaller one
+			rest = slices.Clone(rest)
+		}
+		return NewEntry(m, held, rest), nil
 	}
 	body, err := coding.Convert(held, coding.Identity, rest, m.Length)
 	if err != nil {

@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -114,21 +115,33 @@ func (s *Store) sendScripts(calls []*scriptCall) error {
 		}
 	}
 	return s.callMany(len(calls), 0, func(ctx context.Context) (failed int, err error) {
-		if len(calls) > 1 {
-			pipeline := s.client.Pipeline()
-			for _, c := range calls {
-				c.reply = c.script.EvalSha(ctx, pipeline, c.keys, c.args...)
-			}
-			_, _ = pipeline.Exec(ctx) // each reply has its error
+		if len(calls) == 1 {
+			return 1, s.runAlone(ctx, calls[0])
+		}
+		s.pipeline(ctx, calls, (*goredis.Script).EvalSha)
+		unknown := slices.DeleteFunc(slices.Clone(calls), func(c *scriptCall) bool { return !goredis.HasErrorPrefix(c.reply.Err(), "NOSCRIPT") })
+		if len(unknown) > 0 {
+			s.pipeline(ctx, unknown, (*goredis.Script).Eval)
 		}
 		for _, c := range calls {
-			if c.reply == nil || goredis.HasErrorPrefix(c.reply.Err(), "NOSCRIPT") {
-				_ = s.runAlone(ctx, c) // likewise
-			}
 			if c.reply.Err() != nil {
 				failed, err = failed+1, c.reply.Err()
 			}
 		}
 		return failed, err
 	})
+}
+
+// pipeline sends calls together, and gives each its reply or its error.
+func (s *Store) pipeline(ctx context.Context, calls []*scriptCall, eval func(*goredis.Script, context.Context, goredis.Scripter, []string, ...any) *goredis.Cmd) {
+	pipeline := s.client.Pipeline()
+	for _, c := range calls {
+		c.reply = eval(c.script, ctx, pipeline, c.keys, c.args...)
+	}
+	_, err := pipeline.Exec(ctx)
+	for _, c := range calls {
+		if c.reply.Val() == nil && c.reply.Err() == nil { // it was never sent: every script returns something
+			c.reply.SetErr(err)
+		}
+	}
 }

@@ -74,7 +74,7 @@ func (s *Store) newLease(claim store.Claim) *lease {
 // try runs lockScript, and returns the rest of its reply in the form of readScript's.
 func (l *lease) try(args []any) ([]any, error) {
 	args = append(args, l.token, milliseconds(l.claim.Age), l.onlyIfAbsent)
-	reply, err := list(l.store.run(lockScript, 0, append(l.keys[:3:3], l.key), args...))
+	reply, err := list(l.store.run(lockScript, 0, append(l.keys, l.key), args...))
 	if err != nil || len(reply) == 0 {
 		return nil, err
 	}

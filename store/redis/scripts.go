@@ -11,22 +11,29 @@ import (
 
 // digest keeps visitors' text out of Redis keys.
 func digest(text string) string {
+	return string(appendDigest(nil, text))
+}
+
+func appendDigest(b []byte, text string) []byte {
 	sum := sha256.Sum256([]byte(text))
-	return base64.RawURLEncoding.EncodeToString(sum[:16])
+	return base64.RawURLEncoding.AppendEncode(b, sum[:16])
 }
 
 // urlKey exists while Redis may hold, or a node may be fetching, any response
 // for a URL. It lists their keys. Its hash tag puts all keys of the URL in one Cluster slot.
 func (s *Store) urlKey(host, uri string) string {
-	return s.options.Prefix + "{" + digest(host+" "+uri) + "}"
+	return s.keysOf(&store.Key{Host: host, URI: uri})[0]
 }
 
 // keysOf returns the keys that the entry scripts take: the URL's, the hash of
-// variants, and the hit-for-miss entry.
+// variants, and the hit-for-miss entry. There is room to append a lease's.
 func (s *Store) keysOf(key *store.Key) []string {
-	url := s.urlKey(key.Host, key.URI)
-	variants := url + digest(key.ID)
-	return []string{url, variants, variants + ":m"}
+	b := append(append(make([]byte, 0, 128), s.options.Prefix...), '{')
+	b = append(appendDigest(b, key.Host+" "+key.URI), '}')
+	url := len(b)
+	b = appendDigest(b, key.ID)
+	all := string(append(b, ":m"...)) // each name starts the next
+	return append(make([]string, 0, 4), all[:url], all[:len(b)], all)
 }
 
 func (s *Store) logKey() string     { return s.options.Prefix + "{log}" }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"time"
+	"unsafe"
 
 	goredis "github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
@@ -28,6 +29,9 @@ func (s *Store) Get(_ context.Context, q store.Query) (*store.Entry, string, err
 	return r.entry, r.Vary, err
 }
 
+// noVariant is the argument for a response that does not vary.
+var noVariant any = fieldOf(store.Variant{})
+
 // reading is one look for an entry in Redis.
 type reading struct {
 	store.Query
@@ -51,7 +55,7 @@ func (s *Store) read(r *reading, lease *lease) error {
 	}
 	// The second try is for a wrong guess of the Vary fields.
 	for range 2 {
-		args := []any{guess, fieldOf(r.Selector(guess)), fieldOf(store.Variant{}), idText(r.skip), inlineLimit{}}
+		args := append(make([]any, 0, 8), guess, fieldOf(r.Selector(guess)), noVariant, idText(r.skip), inlineLimit{})
 		var reply []any
 		var err error
 		if lease != nil && !lease.held {
@@ -123,7 +127,7 @@ func (s *Store) valueOf(found []any, keys []string) (value []byte, err error) {
 	size, large := found[4].(int64)
 	if !large {
 		text, _ := found[4].(string)
-		return []byte(text), nil
+		return unsafe.Slice(unsafe.StringData(text), len(text)), nil // Decode only reads it
 	}
 	room := s.node.Account().Borrow(size)
 	if !room {
