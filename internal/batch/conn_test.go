@@ -226,3 +226,23 @@ func TestACopyThatPausesKeepsNoWriterOut(t *testing.T) {
 	write(t, c, "written")
 	reads(t, client, "written")
 }
+
+// fileTaker is a socket that notes which readers it is given.
+type fileTaker struct {
+	net.Conn
+	readers []io.Reader
+}
+
+func (f *fileTaker) ReadFrom(r io.Reader) (int64, error) {
+	f.readers = append(f.readers, r)
+	return 0, nil
+}
+
+func TestFilesReachTheSocketAsFiles(t *testing.T) {
+	socket, file := new(fileTaker), new(os.File)
+	c, asCaddyGivesIt := newConn(socket, NewPool(1)), io.LimitReader(file, 1)
+	c.ReadFrom(file)
+	c.ReadFrom(asCaddyGivesIt)
+	c.ReadFrom(bytes.NewReader(nil))
+	assert.Equal(t, []io.Reader{file, asCaddyGivesIt}, socket.readers)
+}
