@@ -1,10 +1,13 @@
 package breakwater_test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -61,13 +64,20 @@ func BenchmarkViews(b *testing.B) {
 		"entries", "entries?limit=1000&after=" + first.Next, "entries?prefix=site77.test/",
 	} {
 		b.Run(strings.Split(view, "&")[0], func(b *testing.B) {
-			var worst time.Duration
+			var times []time.Duration
+			var size int64
 			for b.Loop() {
 				began := time.Now()
-				c.Admin.Get("/cache/"+view).Is(200, "")
-				worst = max(worst, time.Since(began))
+				response, err := c.Admin.Open(b.Context(), "GET", "/cache/"+view, "")
+				require.NoError(b, err)
+				require.Equal(b, http.StatusOK, response.StatusCode)
+				size, err = io.Copy(io.Discard, response.Body)
+				require.NoError(b, errors.Join(err, response.Body.Close()))
+				times = append(times, time.Since(began))
 			}
-			b.ReportMetric(float64(worst.Milliseconds()), "worst-ms")
+			b.ReportMetric(1000*slices.Min(times).Seconds(), "best-ms")
+			b.ReportMetric(1000*slices.Max(times).Seconds(), "worst-ms")
+			b.ReportMetric(float64(size)/1e6, "MB")
 		})
 	}
 }
