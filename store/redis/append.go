@@ -40,8 +40,8 @@ end
 
 var openScript = goredis.NewScript(luaLog + `return last[1] .. ' ' .. (field(last, 'nonce') or '')`)
 
-// appendScript adds a record, and drops the oldest ones to make room. It returns 1 if
-// the history is due to be saved. Each record has the total size of those up to it,
+// appendScript adds a record, and drops the oldest ones to make room. It returns how many
+// nodes listen, and 1 if the history is due to be saved. Each record has the total size of those up to it,
 // with 64 bytes each for Redis's own use. Further ARGV: the record, the most
 // records, the most bytes, the bytes between two saves of the history.
 var appendScript = goredis.NewScript(luaLog + `
@@ -57,8 +57,8 @@ while total > tonumber(ARGV[6]) do
 	redis.call('XTRIM', KEYS[1], 'MAXLEN', redis.call('XLEN', KEYS[1]) - 1)
 end
 redis.call('PUBLISH', ARGV[3], '` + eventRecord + `' .. id .. ' ' .. ARGV[2] .. '\n' .. ARGV[4])
-redis.call('PUBLISH', ARGV[3], '` + eventLog + `')
-return math.floor(total / ARGV[7]) > math.floor(before / ARGV[7]) and 1 or 0
+local listeners = redis.call('PUBLISH', ARGV[3], '` + eventLog + `')
+return {listeners, math.floor(total / ARGV[7]) > math.floor(before / ARGV[7]) and 1 or 0}
 `)
 
 // discardScript deletes the log if it still has the epoch in ARGV[1]. It tells the
@@ -86,15 +86,17 @@ func (s *stream) appendRecords(parent context.Context, records []record, timeout
 		var nonces []string
 		var historyIsDue bool
 		for _, r := range batch {
-			nonce, text := newNonce(), r.encode()
+			nonce, text := s.receipts.expect(), r.encode()
 			ctx, cancel := s.withTimeout(parent, timeout+transferTime(int64(len(text))))
-			due, err := appendScript.Run(ctx, s.client, []string{s.key},
-				newEpoch(), nonce, s.events, text, maxRecords, s.logBytes, s.logBytes/historiesPerLog).Bool()
+			reply, err := appendScript.Run(ctx, s.client, []string{s.key},
+				newEpoch(), nonce, s.events, text, maxRecords, s.logBytes, s.logBytes/historiesPerLog).Int64Slice()
 			cancel()
+			reply = append(reply, 0, 0) // for a call that has failed
+			s.receipts.await(nonce, int(reply[0]), s.options.Timeout)
 			if err != nil {
 				return err
 			}
-			nonces, historyIsDue = append(nonces, nonce), historyIsDue || due
+			nonces, historyIsDue = append(nonces, nonce), historyIsDue || reply[1] == 1
 		}
 		if err := s.readBack(nonces, timeout); err != nil {
 			return err

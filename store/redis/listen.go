@@ -20,6 +20,7 @@ const (
 	eventLog        = "L" // the log has grown; earlier releases send no R before it
 	eventDiscard    = "D" // the log had lost its end, and has been deleted
 	eventWake       = "W" // then a lease's key
+	eventReceipt    = "A" // then the nonce of a record that a node has applied
 	eventSecret     = "S" // there is a new secret
 	eventInvalidate = "I" // then a host, a space and a URI; only earlier releases send it
 )
@@ -145,6 +146,8 @@ func (l *listener) handle(log *stream, event string) error {
 	switch kind {
 	case eventWake:
 		l.wakeups.wake(text)
+	case eventReceipt:
+		log.receipts.count(text)
 	case eventSecret:
 		l.checkSecretSoon()
 	case eventInvalidate:
@@ -156,7 +159,12 @@ func (l *listener) handle(log *stream, event string) error {
 	case eventRecord:
 		place, body, _ := strings.Cut(text, "\n")
 		l.afterRecord = body != ""
-		return log.take(logged{parseCursor(place), log.decode(body)})
+		r := logged{parseCursor(place), log.decode(body)}
+		err := log.take(r)
+		if err == nil && body != "" && log.receipts != nil {
+			log.confirm(r.nonce)
+		}
+		return err
 	case eventLog, eventDiscard:
 		if !repeats {
 			return log.readLog(l.backgroundTimeout(), true)

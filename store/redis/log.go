@@ -38,6 +38,7 @@ type stream struct {
 	caughtUp    atomic.Bool   // the node has reached the end of the log at least once
 	syncing     chan struct{} // a lock on writing the mirror, which can be waited for with a deadline
 	progress    broadcast     // of the mirror or inStep
+	receipts    *receipts     // nil unless a record's sender waits for the other nodes
 	saveHistory chan struct{} // nil if the log keeps no history
 }
 

@@ -76,7 +76,7 @@ func Open(options Options, logger *zap.Logger, onIDs func(IDs)) (*Store, error) 
 	s.backlog.files.directory = options.pendingDirectory()
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.purges, s.users = s.newStream(s.logKey(), s.channel()), s.newStream(s.usersKey(), s.usersChannel())
-	s.purges.saveHistory = make(chan struct{}, 1)
+	s.purges.saveHistory, s.users.receipts = make(chan struct{}, 1), newReceipts()
 	s.userPurges, s.scripts = newBatcher(maxUsersPerRecord, 2, s.sendUsers), newBatcher(pipelineCalls, pipelines, s.sendScripts)
 	s.lastVary.Store(new(string))
 	return s, nil
