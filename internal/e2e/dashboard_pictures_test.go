@@ -120,7 +120,7 @@ func TestScreenshots(t *testing.T) {
 	redis.Kill()
 	b.sees("#problems", "Redis is down")
 	for _, scheme := range []string{"light", "dark"} {
-		for _, width := range []int{1280, 800, 390, 320} {
+		for _, width := range []int{1280, 1000, 390, 320} {
 			b.photograph(fmt.Sprint(scheme, "-", width), width, scheme, "main")
 		}
 	}

@@ -147,7 +147,12 @@ func TestDashboardOnAPhone(t *testing.T) {
 	}
 	b.tap("#check-card summary")
 	b.sees("#check", "absent ids")
-	assert.EqualValues(t, 320, b.evaluate("document.documentElement.scrollWidth"))
+	b.sees("#entries", chinese)
+	for _, width := range []int{320, 681, 961, 1200} { // each layout at its narrowest
+		b.emulate(width, 640, "dark")
+		b.await(fmt.Sprint("document.documentElement.scrollWidth === ", width))
+		assert.Equal(t, true, b.evaluate(`[...document.querySelectorAll("th:first-child")].every((names) => names.offsetWidth >= 130)`), width)
+	}
 }
 
 func TestDashboardServesOnlyItsOwnPage(t *testing.T) {

@@ -26,7 +26,7 @@ const pixelsPerMark = 100; // moments of one kind that are denser than this beco
 // ceiling is a round number at or above value that divides into four round steps.
 function ceiling(value) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(value / 4, 1)));
-  return 4 * unit * [1, 2, 3, 4, 5, 6, 8, 10].find((step) => 4 * unit * step >= value);
+  return 4 * unit * [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10].find((step) => 4 * unit * step >= value);
 }
 
 // draw takes the runs of history.js, the events, the times at the two edges, and the

@@ -43,11 +43,11 @@ async function extend(start) {
 }
 
 function entryRow(entry, button) {
-  const marks = [entry.status !== 200 && entry.status, entry.selected_by, entry.credentialed && "credentialed"];
+  const marks = [entry.status !== 200 && entry.status, entry.selected_by, entry.per_user ? "one user" : entry.credentialed && "with credentials"];
   return element("tr", "",
     element("td", "", button, marks.filter(Boolean).map((mark) => [" ", element("span", "tag", mark)])),
     element("td", entry.fresh ? "state" : "state warn", freshness(entry)),
-    element("td", "state optional", entry.tiers.join(", ")),
+    element("td", "state extra", entry.tiers.join(", ")),
     figure(bytes(entry.size), "optional"),
     figure(whole(entry.hits), "optional"));
 }
@@ -61,7 +61,7 @@ function showListing(next) {
   const rows = inspectButtons(entries).map((button, i) => entryRow(entries[i], button));
   const none = listing.next ? "None found so far." : listing.prefix ? `Nothing is stored under ${listing.prefix}` : "Nothing is stored yet.";
   show($("entries"), rows.length ? rows : emptyRow(5, none));
-  show($("entry-count"), listing.next ? `${whole(rows.length)} shown, and there is more` : count(rows.length, "response"), !isKeptFresh() && `, as at ${clock(Date.now() / 1000)}`);
+  show($("entry-count"), listing.next ? `${whole(rows.length)} so far` : count(rows.length, "response"), !isKeptFresh() && `, as at ${clock(Date.now() / 1000)}`);
   show($("entries-note"), listing.remark && note(listing.remark), listing.next && rows.length >= maxRows && note("Give a longer prefix to see the rest."));
   $("entries-more").hidden = !listing.next || rows.length >= maxRows;
 }

@@ -44,7 +44,7 @@ function siteRow(site) {
     figure(short(site.requests), "optional"),
     figure(short(site.origin_requests)),
     figure(short(site.origin_errors), site.origin_errors ? "optional bad" : "optional"),
-    figure(site.latency ? latency(site.latency.median * 1000) : "–", "optional"),
+    figure(site.latency ? latency(site.latency.median * 1000) : "–", "extra"),
     figure(percent(recent), recent < poorShare ? "optional warn" : "optional"));
 }
 
