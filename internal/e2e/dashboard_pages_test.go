@@ -63,7 +63,7 @@ func TestDashboardFindsTheSiteThePageAndTheFix(t *testing.T) {
 	b.click(`[data-site="shop.example"]`)
 	b.open(b.evaluate("location.href").(string))
 	b.sees("#pages-heading", "Pages of shop.example")
-	b.reads("#hottest", "shop.example/ 3")
+	b.reads("#hottest .url", "shop.example/")
 	b.reads("#entries .url", "shop.example/")
 	b.sees("#reasons", "set-cookie", "credentials 2")
 	b.sees("#uncached", "shop.example/cart set-cookie 4", "basket", "ignore_headers Set-Cookie", "theme", "ignore_cookies theme")

@@ -64,7 +64,7 @@ func TestDashboardByKeyboard(t *testing.T) {
 	b, c := watch(t, rig.ProxySite("ttl 1h"), rig.Reply(200, "Surrogate-Key: "+markup))
 	c.visit(20, "/about")
 	c.visit(19, "/?"+markup)
-	c.visit(1, "/?"+markup, "Cookie: theme=dark")
+	c.visit(1, "/own?"+markup, "Cookie: theme=dark")
 	b.reads("#request-total", "40 since start")
 	for _, list := range []string{"#hottest", "#uncached", "#entries"} {
 		b.sees(list, markup)
