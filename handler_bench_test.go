@@ -1,6 +1,7 @@
 package breakwater_test
 
 import (
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -37,14 +38,23 @@ func (discard) Write(p []byte) (int, error) { return len(p), nil }
 // serveDirectly returns a function that hands Caddy's server a request, with no
 // socket between them, and returns its Cache-Status.
 func serveDirectly(tb testing.TB, site string, lines ...string) func(path string) string {
+	return sendDirectly(tb, site, "GET", "", lines...)
+}
+
+// sendDirectly is serveDirectly with a method and a body.
+func sendDirectly(tb testing.TB, site, method, body string, lines ...string) func(path string) string {
 	rig.Start(tb, site)
 	app, err := caddy.ActiveContext().App("http")
 	require.NoError(tb, err)
 	server := app.(*caddyhttp.App).Servers["srv0"]
-	r, w := httptest.NewRequest("GET", "/", nil), discard{http.Header{}}
+	r, w := httptest.NewRequest(method, "/", strings.NewReader(body)), discard{http.Header{}}
+	sent := strings.NewReader("")
+	unread := io.NopCloser(sent)
 	rig.SetFields(r.Header, lines)
 	return func(path string) string {
 		clear(w.header)
+		sent.Reset(body)
+		r.Body = unread
 		r.URL.Path, r.RequestURI = path, path
 		server.ServeHTTP(w, r)
 		return w.header.Get("Cache-Status")
@@ -60,6 +70,25 @@ func BenchmarkHit(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				get("/")
+			}
+		})
+	}
+}
+
+func BenchmarkAPIHit(b *testing.B) {
+	const json = "Content-Type: application/json"
+	for name, c := range map[string]struct{ option, method, body, line string }{
+		"GET":      {"post *", "GET", "", "Accept: */*"},
+		"POST":     {"post *", "POST", strings.Repeat("x", 1000), json},
+		"per-user": {"credentials per_user", "GET", "", "Authorization: Bearer " + strings.Repeat("x", 200)},
+	} {
+		b.Run(name, func(b *testing.B) {
+			send := sendDirectly(b, "cache { ttl 1h; "+c.option+" }; "+kilobyte, c.method, c.body, c.line)
+			send("/")
+			require.Contains(b, send("/"), "hit")
+			b.ReportAllocs()
+			for b.Loop() {
+				send("/")
 			}
 		})
 	}

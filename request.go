@@ -3,6 +3,7 @@ package breakwater
 import (
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -70,7 +71,7 @@ type request struct {
 }
 
 type buffers struct {
-	id     [512]byte
+	id     [2 << 10]byte
 	sealed [32]byte
 	keyed  [8]string
 }
@@ -144,6 +145,9 @@ func (q *request) pass(reason outcome.Reason) state {
 // makeID gives the request its key. refusal names the later rule, if any, that is
 // sure to turn it away.
 func (q *request) makeID(refusal string) state {
+	if q.byBody { // AppendBody has it, and with no other header a digest is saved
+		q.visitor.Keyed = slices.DeleteFunc(q.visitor.Keyed, func(name string) bool { return name == "Content-Type" })
+	}
 	q.id = q.h.keys.ID(q.buffers.id[:], q.r, q.sent, &q.visitor, q.repl, refusal)
 	if q.byBody {
 		if !q.readBody() {

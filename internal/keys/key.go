@@ -72,10 +72,15 @@ func (b *Builder) ID(buffer []byte, r *http.Request, sent Sent, v *Visitor, repl
 		id = appendPart(id, 'x', "", refusal)
 	}
 	id = b.appendRouteState(id, r, repl)
-	if len(v.Keyed) > 0 {
-		id = appendHeaders(id, r, v.Keyed)
-	}
 	personal := b.Personal(v)
+	if personal { // it will be sealed, which hides them too
+		id = appendHeaders(id, r, v.Keyed)
+	} else if len(v.Keyed) > 0 {
+		// Any of them may be a secret.
+		var text [256]byte
+		digest := sha256.Sum256(appendHeaders(text[:0], r, v.Keyed))
+		id = append(append(id, 'h'), digest[:16]...)
+	}
 	if !b.Cookies.Empty() || personal {
 		id = b.appendCookies(id, r.Header["Cookie"], personal)
 	}
@@ -182,10 +187,7 @@ func (b *Builder) appendRouteState(id []byte, r *http.Request, repl *caddy.Repla
 	return id
 }
 
-// appendHeaders adds one digest for all keyed headers, since any may be a secret.
-func appendHeaders(id []byte, r *http.Request, fields []string) []byte {
-	var buffer [256]byte
-	text := buffer[:0]
+func appendHeaders(text []byte, r *http.Request, fields []string) []byte {
 	slices.Sort(fields)
 	for _, name := range fields {
 		for _, value := range r.Header[name] {
@@ -196,8 +198,7 @@ func appendHeaders(id []byte, r *http.Request, fields []string) []byte {
 		// Caddy passes some of these on only from a trusted proxy.
 		text = append(text, 't', flag(caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey) == true))
 	}
-	digest := sha256.Sum256(text)
-	return append(append(id, 'h'), digest[:16]...)
+	return text
 }
 
 // KeyedValue is the part of a header's value that is in the key: all of it,

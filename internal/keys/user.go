@@ -25,11 +25,10 @@ const (
 // Secret is the key of the digests that stand for credentials.
 type Secret = [32]byte
 
-// keyedDigest is half of a SHA-256 with the secret in front. Leaving the other half
-// out is what keeps anybody from extending the text.
+// keyedDigest is half of the SHA-256 of a text and the secret, for which it may use
+// the room after the text. HMAC would take two more blocks and an allocation.
 func keyedDigest(secret *Secret, text []byte) (digest [16]byte) {
-	var buffer [512]byte
-	sum := sha256.Sum256(append(append(buffer[:0], secret[:]...), text...))
+	sum := sha256.Sum256(append(text, secret[:]...))
 	return [16]byte(sum[:])
 }
 
@@ -44,7 +43,7 @@ func appendLogin(id []byte, r *http.Request, repl *caddy.Replacer) []byte {
 	id = appendPart(id, 'l', "", loginOf(repl))
 	if certificate := certificateOf(r); certificate != nil {
 		digest := sha256.Sum256(certificate)
-		id = append(append(id, 't'), digest[:]...)
+		id = append(append(id, 'k'), digest[:]...)
 	}
 	return id
 }

@@ -88,6 +88,9 @@ func (b *Builder) scanField(v *Visitor, name string, values []string) (keyed boo
 	case "Accept-Encoding":
 		v.AcceptEncoding = values
 		return false
+	case "Authorization": // no option can make it inert
+		v.Identity = HasPassword
+		return b.Credentials == PerUser
 	case "Cookie":
 		b.scanCookies(v, values)
 		return false
