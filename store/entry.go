@@ -62,7 +62,7 @@ type Meta struct {
 type Entry struct {
 	purgeChecked       atomic.Uint64 // the local purge log's head when last compared with it
 	softPurgedLifetime atomic.Int64  // the lifetime that a soft purge took away
-	Hits               atomic.Uint64
+	Hits               HitCount
 	body               []byte
 	held               coding.Coding // the coding of body or external
 	Meta

@@ -18,8 +18,25 @@ type Tiny struct {
 	site               *Site
 	purgeChecked       atomic.Uint64
 	softPurgedLifetime atomic.Int64
-	Hits               atomic.Uint64
+	hits               atomic.Uint64
 }
+
+// HitCount counts an entry's hits, also for the Tiny that the entry is a copy of.
+type HitCount struct {
+	atomic.Uint64
+	tiny *Tiny
+}
+
+// Add counts n hits, and returns the entry's new count.
+func (c *HitCount) Add(n uint64) uint64 {
+	if c.tiny != nil {
+		c.tiny.hits.Add(n)
+	}
+	return c.Uint64.Add(n)
+}
+
+// Detach makes the count the entry's own. It must come before the entry is shared.
+func (c *HitCount) Detach() { c.tiny = nil }
 
 // Shrink returns the entry as a Tiny, or nil if it is unfit for that.
 func (e *Entry) Shrink() *Tiny {
@@ -36,7 +53,7 @@ func (e *Entry) Shrink() *Tiny {
 	w.walk(e)
 	t := &Tiny{data: string(room[:w.at]), site: e.Key.Site}
 	t.Learn(e)
-	t.Hits.Store(e.Hits.Load())
+	t.hits.Store(e.Hits.Load())
 	return t
 }
 
@@ -54,7 +71,8 @@ func (t *Tiny) fill(e *Entry) {
 	// The number comes first, so that a soft purge in between is met again.
 	e.purgeChecked.Store(t.purgeChecked.Load())
 	e.softPurgedLifetime.Store(t.softPurgedLifetime.Load())
-	e.Hits.Store(t.Hits.Load())
+	e.Hits.Store(t.hits.Load())
+	e.Hits.tiny = t
 }
 
 // Learn keeps what a comparison with the purge log has noted on one of t's entries.

@@ -46,7 +46,9 @@ func TestTinyKeepsEveryField(t *testing.T) {
 	e.Hits.Store(3)
 	e.EarlierHits.Store(4)
 	e.Expire(m.Received)
-	assert.Equal(t, e, e.Shrink().Entry())
+	copied := e.Shrink().Entry()
+	copied.Hits.Detach()
+	assert.Equal(t, e, copied)
 
 	m.Tags = strings.Repeat("tag ", 1000)
 	assert.Nil(t, NewEntry(m, coding.Identity, nil).Shrink())

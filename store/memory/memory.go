@@ -166,14 +166,14 @@ func (s *Store) find(c *cache, hash uint64, id []byte, selector store.Selector, 
 	return nil, vary
 }
 
-// readTiny counts a read of a tiny entry, of which e is a copy, as a hit. It returns
-// the entry to use, which is the stored one if the entry has had to grow.
+// readTiny returns the entry to use for a tiny one, of which e is a copy. That is the
+// stored one if the entry has had to grow.
 func (s *Store) readTiny(tiny *store.Tiny, e *store.Entry, now time.Time) *store.Entry {
 	tiny.Learn(e)
 	if staysTiny(e, now) {
-		tiny.Hits.Add(1)
 		return e
 	}
+	e.Hits.Detach()
 	defer s.lockKey(&e.Key).Unlock()
 	home := s.cacheFor(e)
 	sl, _ := s.slotIn(home, e.Key.ID)

@@ -38,6 +38,7 @@ func TestTinyEntryGrowsWithItsHitsOnceItIsPopular(t *testing.T) {
 	s := open(t, 1e7)
 	require.NoError(t, s.Put(s.page("/", "page")))
 	small := s.Footprint()
+	require.Equal(t, "page", storetest.Read(t, s, "/", ""), "a read is not yet a hit")
 	for i := range uint64(growAfter + 2) {
 		require.Equal(t, i+1, hit(t, s, "/", "").Hits.Load())
 	}
