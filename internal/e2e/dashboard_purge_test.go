@@ -51,6 +51,12 @@ func TestDashboardPurges(t *testing.T) {
 		b.press("Escape")
 		b.has(0, "#confirm[open]")
 	}
+
+	// The dialog's close event comes with a later frame, and the next purge does not wait for it.
+	b.click("#purge-button")
+	b.evaluate(`document.querySelector("#confirm").requestClose(); document.querySelector("#purge").requestSubmit()`)
+	b.click("#confirm-no")
+	b.has(0, "#confirm[open]")
 	assert.EqualValues(t, 1, c.Stats().Purges)
 
 	b.purge("tags", "psot-42")

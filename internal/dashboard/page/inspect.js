@@ -8,6 +8,7 @@ import { withoutScheme } from "./url.js";
 
 const result = $("inspection");
 let inspected = "";
+let awaited = 0; // answers that the user waits for, which a refresh must not overtake
 
 export const freshness = (variant) => (variant.fresh ? `Fresh for ${period(variant.ttl)}` : `Stale for ${period(-variant.ttl)}`);
 
@@ -50,14 +51,15 @@ const ask = latest(
   (inspection, ...how) => (inspection ? showInspection(inspection, ...how) : show(result)),
   (error) => show(result, element("p", "error bad", error.message)));
 
-function inspect(url, options) {
+async function inspect(url, options) {
   inspected = url;
   result.ariaLive = "polite";
-  return ask(url, options);
+  awaited++;
+  await ask(url, options).finally(() => awaited--);
 }
 
 export async function refreshInspection() {
-  if (!inspected) return;
+  if (!inspected || awaited > 0) return;
   result.ariaLive = "off"; // or each second of its age would be read out
   await ask(inspected);
 }

@@ -32,12 +32,13 @@ let busy = false;
 // passing is the part of the message that holds only while Caddy or a store is in trouble.
 let passing;
 
-function confirmed(question, verb) {
+// askFirst acts on the click itself. The dialog's close event comes a frame or more later,
+// when the next question may already be open.
+function askFirst(question, verb, act) {
   show($("confirm-question"), question);
   show($("confirm-yes"), verb);
-  $("confirm").returnValue = "";
+  $("confirm-yes").onclick = act;
   $("confirm").showModal();
-  return new Promise((resolve) => ($("confirm").onclose = () => resolve($("confirm").returnValue === "yes")));
 }
 
 function say(tone, headline, ...notes) {
@@ -69,9 +70,6 @@ async function purge(kind, value, soft, name = kinds[kind].name(value)) {
   if (busy) return;
   busy = true;
   try {
-    const reach = kinds[kind].reach(value);
-    const verb = soft ? "Mark stale" : "Purge";
-    if (reach && !(await confirmed(`${verb} ${reach}?`, verb))) return;
     say("plain", "Purging…");
     report(name, await post("purge", { count: "all" }, { [kind]: kind === "all" || [value], soft }));
     refreshInspection();
@@ -106,7 +104,12 @@ $("purge").oninput = () => {
 };
 $("purge").onsubmit = (event) => {
   event.preventDefault();
-  purge($("purge-kind").value, $("purge-value").value.trim(), $("purge-soft").checked);
+  if (busy) return;
+  const [kind, value, soft] = [$("purge-kind").value, $("purge-value").value.trim(), $("purge-soft").checked];
+  const reach = kinds[kind].reach(value);
+  const verb = soft ? "Mark stale" : "Purge";
+  if (reach) askFirst(`${verb} ${reach}?`, verb, () => purge(kind, value, soft));
+  else purge(kind, value, soft);
 };
 onPress("purge", async (url, button) => {
   $("inspection").focus({ preventScroll: true }); // the button is about to go
@@ -122,5 +125,5 @@ document.addEventListener("click", (event) => {
   }
 }, { capture: true });
 
-for (const button of $("confirm").querySelectorAll("button")) button.onclick = () => $("confirm").close(button.value);
+for (const button of $("confirm").querySelectorAll("button")) button.addEventListener("click", () => $("confirm").close());
 showForm(); // a browser may restore the form after a reload
