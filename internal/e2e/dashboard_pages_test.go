@@ -34,6 +34,26 @@ func TestDashboardCountsWhatTheOriginGot(t *testing.T) {
 	b.sees(".tiles", "58% last 10 minutes 58% since start", "100 since start", "42 since start, 1 failed", "95% within")
 }
 
+func TestDashboardSaysWhatItLeavesOut(t *testing.T) {
+	b, c := watch(t, rig.ProxySite("ttl 1h"), rig.Reply(200))
+	c.visit(2, "/t?page=2&token=abc")
+	b.reads("#pages, #pages-unit", "1 page")
+	b.click("#entries button")
+	b.sees("#inspection", "token=hidden", "Value hidden", "type the real value of token in")
+	assert.NotContains(t, b.text("#inspection"), "not been asked for")
+	b.fill("#inspect-url", "example.com/t?page=2&token=abc")
+	b.press("Enter")
+	b.sees("#inspection", "Fresh for")
+
+	// However slow the machine is, some of these come close enough together to be one event.
+	n := 0
+	servers.Until(t, "purges are listed together", func() bool {
+		n++
+		c.Purge(fmt.Sprintf(`{"urls": ["example.com/%d"]}`, n))
+		return strings.Contains(b.text("#events"), " purges the first: url example.com/")
+	})
+}
+
 func TestDashboardFindsTheSiteThePageAndTheFix(t *testing.T) {
 	b, c := watch(t, rig.ProxySite("ttl 1h"), func(w http.ResponseWriter, r *http.Request, version string) {
 		if r.URL.Path == "/cart" {
@@ -63,7 +83,7 @@ func TestDashboardFindsTheSiteThePageAndTheFix(t *testing.T) {
 	b.click(`[data-site="shop.example"]`)
 	b.open(b.evaluate("location.href").(string))
 	b.sees("#pages-heading", "Pages of shop.example")
-	b.reads("#hottest .url", "shop.example/")
+	b.reads("#hottest", "shop.example/ 3")
 	b.reads("#entries .url", "shop.example/")
 	b.sees("#reasons", "set-cookie", "credentials 2")
 	b.sees("#uncached", "shop.example/cart set-cookie 4", "basket", "ignore_headers Set-Cookie", "theme", "ignore_cookies theme")

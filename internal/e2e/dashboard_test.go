@@ -148,10 +148,18 @@ func TestDashboardOnAPhone(t *testing.T) {
 	b.tap("#check-card summary")
 	b.sees("#check", "absent ids")
 	b.sees("#entries", chinese)
-	for _, width := range []int{320, 681, 961, 1200} { // each layout at its narrowest
+	c.visit(9, "/", "Host: "+strings.Repeat("w", 35)+".example")
+	b.sees("#sites", "88.8%")
+	const cramped = `(() => {
+		const lines = (e) => { const range = new Range(); range.selectNodeContents(e); return range.getClientRects() };
+		const gap = document.querySelector("[data-sort=origin_requests]").getBoundingClientRect().left - lines(document.querySelector("th.share"))[0].right;
+		return gap < 6 || [...document.querySelectorAll(".share b")].some((share) => lines(share).length > 1);
+	})()`
+	for _, width := range []int{320, 681, 961, 1200, 1280} { // each layout at its narrowest, and a laptop
 		b.emulate(width, 640, "dark")
 		b.await(fmt.Sprint("document.documentElement.scrollWidth === ", width))
 		assert.Equal(t, true, b.evaluate(`[...document.querySelectorAll("th:first-child")].every((names) => names.offsetWidth >= 130)`), width)
+		assert.Equal(t, false, b.evaluate(cramped), width)
 	}
 }
 

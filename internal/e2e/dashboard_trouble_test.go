@@ -85,6 +85,20 @@ func TestDashboardSaysWhyItIsNotLive(t *testing.T) {
 	b.isCutOff("Dashboard has stopped", "Caddy may be fine")
 }
 
+func TestDashboardForgetsFailuresAtARestart(t *testing.T) {
+	site := rig.ProxySite("ttl 1h")
+	b, c := watch(t, site, byPath)
+	for range 6 {
+		c.Send("POST", "/broken", "a=1").Is(500, "")
+	}
+	b.sees("#problems", "The origin is failing")
+	c.Process.Kill()
+	c.Spawn(site)
+	c.visit(1, "/")
+	b.reads("#request-total", "1 since start")
+	assert.Empty(t, b.text("#problems"))
+}
+
 func TestDashboardShowsFaultsUntilTheyEnd(t *testing.T) {
 	redis := servers.StartRedis(t)
 	b, c := watch(t, rig.ProxySite("ttl 1h; store redis "+redis.URL()+"; disk DIR/disk { max_size 32MB }; bloom /item/* { source file DIR/ids.txt }"), rig.Reply(200))

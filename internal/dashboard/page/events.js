@@ -1,7 +1,7 @@
 // Words for the events of the history, and the list of them beside the chart.
 
 import { $, element, show } from "./dom.js";
-import { clock, period, whole } from "./format.js";
+import { clock, count, period, whole } from "./format.js";
 import { note } from "./parts.js";
 
 const kinds = {
@@ -19,12 +19,16 @@ const listed = 20; // of each kind, so that a stream of purges hides no outage
 
 export const kindOf = (event) => kinds[event.kind] ?? { label: event.kind, sign: "?", tone: "plain" };
 
+// Caddy makes one event of purges that come close together, and keeps the detail of the first.
+const isBatch = (event) => event.kind === "purge" && event.count > 1;
+
 function headline(event) {
+  if (isBatch(event)) return count(event.count, "purge");
   const length = event.ongoing ? ", still" : event.end ? ` for ${period(event.end - event.time)}` : "";
   return kindOf(event).label + length + (event.count > 1 ? ` × ${whole(event.count)}` : "");
 }
 
-const details = (event) => [event.subject, event.detail].filter(Boolean).join(": ");
+const details = (event) => [isBatch(event) && "the first", event.subject, event.detail].filter(Boolean).join(": ");
 
 export const describe = (event) => [headline(event), details(event)].filter(Boolean).join(", ");
 

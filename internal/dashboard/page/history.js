@@ -55,6 +55,9 @@ export function total(some) {
 
 export const since = (step, from) => points[step].filter((p) => p.time + steps[step].length > from);
 
+// lately has the last seconds, without those of a Caddy that has since been restarted.
+export const lately = (seconds) => since("second", Math.max(now() - seconds, started));
+
 // runs returns each unbroken stretch since a time, as buckets of about `size` seconds with
 // their `from` and `to`. Between two runs Caddy was frozen or stopped.
 export function runs(step, from, size) {

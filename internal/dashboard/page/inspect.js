@@ -25,6 +25,16 @@ const variantFacts = (v) => facts({
   Tags: v.tags?.join(" "),
 });
 
+// hiddenParameters names those to which a list may have given the value "hidden" in place
+// of a secret. Caddy knows nothing of such a URL, though it may have the real one.
+function hiddenParameters({ url, variants, not_stored }) {
+  if (variants.length > 0 || not_stored) return [];
+  return [...new URLSearchParams(url.match(/\?.*/)?.[0])].filter(([, value]) => value === "hidden").map(([name]) => name);
+}
+
+const hiddenNote = (names) =>
+  `Lists hide a value that may be a secret. To inspect this page, type the real value of ${names.join(" and ")} in place of “hidden”. If that is the real value, nothing is stored.`;
+
 function verdict({ variants, missed_by }) {
   if (variants.length === 0) return pill("warn", "Not stored");
   if (missed_by?.length) return pill("warn", "Stored, but some visitors miss it");
@@ -36,14 +46,16 @@ const reasonBlock = (title, reason) => element("div", "reason", element("b", "",
 function showInspection(inspection, url, { fillBox } = {}) {
   const { display, variants, not_stored, missed_by = [] } = inspection;
   const name = withoutScheme(display);
+  const hidden = hiddenParameters(inspection);
+  const remark = hidden.length > 0 ? hiddenNote(hidden) : inspection.note;
   if (fillBox && $("inspect-url").value === url) $("inspect-url").value = display;
   show(result,
-    element("div", "subject", element("b", "url", name), verdict(inspection),
+    element("div", "subject", element("b", "url", name), hidden.length > 0 ? pill("plain", "Value hidden") : verdict(inspection),
       variants.length > 0 && element("button", { class: "link bad", "data-purge": url, "data-name": name }, "Purge this page")),
     not_stored && reasonBlock("Why not", not_stored),
     missed_by.map((reason) => reasonBlock(`${count(reason.count, "request")} went to the origin`, reason)),
     variants.map(variantFacts),
-    inspection.note && note(inspection.note));
+    remark && note(remark));
 }
 
 const ask = latest(

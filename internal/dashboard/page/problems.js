@@ -15,7 +15,7 @@ const problem = (tone, title, detail, line) =>
 
 function originProblems(origins) {
   const down = origins.filter((o) => o.down);
-  const recent = history.total(history.since("second", history.now() - failing.seconds));
+  const recent = history.total(history.lately(failing.seconds));
   const share = recent.origin_errors / recent.origin_requests;
   return [
     down.map((o) => problem("bad", `The origin ${o.name} is down`, "Visitors get stale pages where there are any, and errors elsewhere.")),

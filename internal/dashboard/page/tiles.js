@@ -14,8 +14,9 @@ export const keptShare = ({ requests, origin_requests }) => (requests ? Math.max
 
 export function showTiles(stats) {
   const { step, seconds, words } = range();
-  const recent = history.total(history.since("second", history.now() - 2 * rateSeconds).slice(-rateSeconds));
+  const recent = history.total(history.lately(2 * rateSeconds).slice(-rateSeconds));
   const perSecond = (n) => (recent.seconds ? rate(n / recent.seconds) : "–");
+  const pages = sum(stats.stores.map((s) => s.pages));
   const onDisk = sum(stats.stores.map((s) => s.disk?.entries ?? 0));
   const figures = {
     kept: percent(keptShare(history.total(history.since(step, history.now() - seconds)))),
@@ -27,7 +28,8 @@ export function showTiles(stats) {
     "origin-total": `${whole(stats.origin_requests)} since start, ${tally(stats.origin_errors, "failed")}`,
     latency: stats.latency ? latency(stats.latency.median * 1000) : "–",
     "latency-tail": stats.latency ? `95% within ${latency(stats.latency.p95 * 1000)}` : "No answers yet",
-    pages: whole(sum(stats.stores.map((s) => s.pages))),
+    pages: whole(pages),
+    "pages-unit": pages === 1 ? "page" : "pages",
     purges: [onDisk && `${whole(onDisk)} on disk`, count(stats.purges, "purge")].filter(Boolean).join(", "),
   };
   for (const [id, text] of Object.entries(figures)) show($(id), text);
