@@ -91,6 +91,8 @@ func (q *request) cause() advice.Cause {
 		}
 		if len(c.Headers) > 0 {
 			c.Kind = advice.HeaderDiffers
+		} else if q.vary != "" {
+			c.AddVariant(q.vary, q.variant(q.vary))
 		} else if strings.Contains(q.key.URI, "?") {
 			c.Kind, c.Headers = advice.QueryDiffers, nil
 		}
@@ -153,9 +155,12 @@ func (a *account) settled(r *fetch.Response) {
 	if a.ended && a.status == 0 && r.Failure == rules.Timeout {
 		a.countAnswer(http.StatusGatewayTimeout)
 	}
-	if r.Stored() && r.Reason == outcome.None {
+	switch stored := r.Stored() && r.Reason == outcome.None; {
+	case stored && r.Share != fetch.Everyone && r.Meta.Freshness.Remaining <= 0:
+		a.storedExpired(r.Meta.Header.Fields)
+	case stored:
 		a.stored()
-	} else if r.Share != fetch.LookAgain {
+	case r.Share != fetch.LookAgain:
 		a.notStored(r.Reason, r.OwnHeader.Fields)
 	}
 }
@@ -175,6 +180,16 @@ func (a *account) stored() {
 	uncached.Stored(a.page)
 	if a.ended && a.cause.Kind != advice.NotStored {
 		uncached.Add(a.page, a.cause, a.took, a.sent.Add(a.took))
+	}
+}
+
+// storedExpired is for a response that the next request has to revalidate.
+func (a *account) storedExpired(header func() http.Header) {
+	a.runtime.notes.Set(a.page.Host, a.page.URI, outcome.None)
+	if a.ended {
+		cause := advice.Cause{Kind: advice.Revalidated, Reason: outcome.AlreadyStale}
+		cause.AddResponse(header)
+		a.runtime.figures.Uncached.Add(a.page, cause, a.took, a.sent.Add(a.took))
 	}
 }
 

@@ -154,6 +154,9 @@ func (q *request) load() state {
 		if q.serveStale() {
 			return deliver
 		}
+		if q.h.settings.HotTTL > 0 && e.Freshness.Source.Configured() {
+			e.Hits.Add(1) // hot_ttl goes by demand, which includes those who wait for the refresh
+		}
 	}
 	switch {
 	case q.onlyIfCached():

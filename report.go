@@ -42,10 +42,22 @@ func (q *request) forwarded() outcome.Outcome {
 
 // announce is report for a response that package respond does not write.
 func (q *request) announce(out *outcome.Outcome) {
+	if q.reportedBeforeError() {
+		return
+	}
 	q.report(out)
 	var buffer [128]byte
 	header := q.w.Header()
 	header["Cache-Status"] = append(header["Cache-Status"], string(out.Append(buffer[:0])))
+}
+
+// reportedBeforeError is true in handle_errors if the cache that passed the error on
+// has reported the request.
+func (q *request) reportedBeforeError() (reported bool) {
+	if q.access == passed && q.r.Context().Value(caddyhttp.ErrorCtxKey) != nil {
+		_, reported = q.repl.Get(statusPlaceholder)
+	}
+	return reported
 }
 
 // statusProviders give the placeholder its value. Adding one to a replacer

@@ -21,10 +21,10 @@ const whenShed = rules.Refreshing | rules.Error | rules.Timeout
 // sees to the refresh. It reports whether it did.
 func (q *request) serveStale() bool {
 	e := q.stale
-	e.Hits.Add(1)
 	out := outcome.Outcome{Status: outcome.Updating, Reason: outcome.Refreshing}
 	switch {
 	case q.backingOff(e) && q.mayServeStale(rules.Refreshing|e.Failure().Condition):
+		e.Hits.Add(1)
 		out = outcome.Outcome{Status: outcome.Stale, Reason: outcome.OriginError}
 		if e.Failure().Condition == 0 {
 			out.Reason = outcome.Memory
@@ -34,6 +34,7 @@ func (q *request) serveStale() bool {
 		if q.sharedFetchIsGuarded() {
 			return false
 		}
+		e.Hits.Add(1) // before the refresh reads it
 		if q.refresh() {
 			out.Status = outcome.Stale
 		}

@@ -97,7 +97,7 @@ func (v *evidence) addHitForMiss(e *store.Entry) {
 func (in *Inspection) explain(why *evidence) {
 	notStored := describe(why.reason, 0)
 	for _, row := range why.rows {
-		if advice.OfRequest(row.Reason) || row.Kind == advice.HeaderDiffers {
+		if advice.OfRequest(row.Reason) || row.Kind != advice.NotStored && row.Kind != advice.QueryDiffers {
 			in.MissedBy = append(in.MissedBy, describeRow(&row))
 		} else if row.Kind == advice.NotStored && row.Reason == why.reason {
 			notStored = describeRow(&row)

@@ -25,9 +25,15 @@ func (c *Cause) Explain(page Page) Explanation {
 	e := Explanation{Name: c.Reason.String(), Meaning: c.Reason.Meaning(), Remedy: c.Reason.Remedy()}
 	switch {
 	case c.Kind == HeaderDiffers:
-		return c.explainHeader()
+		e = c.explainHeader()
 	case c.Kind == QueryDiffers:
-		return explainQuery(page.Parameters())
+		e = explainQuery(c.Parameters)
+	case c.Kind == VaryDiffers:
+		e = c.explainVary()
+	case c.Kind == Revalidated:
+		e.Name, e.Meaning = "always-revalidated", "The response arrives expired (`no-cache`, `max-age=0`, a past `Expires`), so every request asks the origin whether it has changed."
+		e.Remedy = "If it is the same for everyone, have the origin send a lifetime."
+		c.explainResponse(&e)
 	case c.Reason == outcome.Credentials:
 		c.explainCredentials(&e)
 	case c.Reason == outcome.Method && page.Method == http.MethodPost:
@@ -36,6 +42,9 @@ func (c *Cause) Explain(page Page) Explanation {
 		e.Meaning = "The request has " + listed("cookie", c.Cookies) + ", which `bypass_cookies` lists."
 	default:
 		c.explainResponse(&e)
+	}
+	if c.Cut {
+		e.Meaning += fmt.Sprintf(" There are more than these %d, so look again after mending them.", maxCulprits)
 	}
 	return e
 }
@@ -92,27 +101,39 @@ func (c *Cause) explainResponse(e *Explanation) {
 		if c.Cookies != nil {
 			e.Meaning = "The response sets " + listed("cookie", c.Cookies) + "."
 		}
-		e.Fix = "ignore_headers Set-Cookie"
+		if c.Session {
+			e.Remedy = "This looks like a session, so the page may be one visitor's, and ignoring the cookie could show it to others. " +
+				"Have the origin start a session only when it needs one."
+		} else {
+			e.Fix = "ignore_headers Set-Cookie"
+		}
 	case outcome.Private, outcome.NoStore, outcome.AlreadyStale:
 		if ignorable && c.Headers != nil {
 			e.Remedy = "If it is the same for everyone, have the origin send a lifetime, or give it a `cache` block of its own with a `ttl` and this line."
 			e.Fix = "ignore_headers Cache-Control Expires"
 		}
 	case outcome.NoLifetime:
-		e.Fix = lifetimeLine(c.Status)
+		explainLifetime(e, c.Status)
 	}
 }
 
-func lifetimeLine(status int) string {
+func explainLifetime(e *Explanation, status int) {
+	uncovered := fmt.Sprintf("A plain `ttl` does not cover status %d. ", status)
 	switch status {
-	case http.StatusOK, http.StatusMovedPermanently, http.StatusPermanentRedirect:
-		return "ttl 1m"
+	case http.StatusOK, http.StatusPartialContent, http.StatusNotModified, http.StatusMovedPermanently, http.StatusPermanentRedirect:
+		e.Fix = "ttl 1m"
 	case http.StatusNotFound, http.StatusGone:
-		return "negative_ttl 1m"
+		e.Remedy, e.Fix = uncovered+"Give missing pages a lifetime.", "negative_ttl 1m"
 	case http.StatusNonAuthoritativeInfo, http.StatusNoContent, http.StatusFound, http.StatusTemporaryRedirect:
-		return fmt.Sprintf("ttl %d 1m", status)
+		e.Remedy, e.Fix = uncovered+"If it is the same for everyone, name the status.", fmt.Sprintf("ttl %d 1m", status)
+	default: // no line, since a refusal or a failure is better not kept
+		e.Remedy = uncovered + fmt.Sprintf("It may depend on who asks, or when. Only if it does not, add `ttl %d 1m`.", status)
 	}
-	return "" // a refusal or a failure is better not kept
+}
+
+func (c *Cause) explainVary() Explanation {
+	return Explanation{Name: "vary-differs", Meaning: "The response varies by " + listed("header", c.Headers) + ", and many requests have a new value, so they get no hit.",
+		Remedy: "If the page does not depend on it, have the origin leave it out of `Vary`."}
 }
 
 func (c *Cause) explainHeader() Explanation {
@@ -130,7 +151,10 @@ var busters = regexp.MustCompile(`(?i)^(_|_t|cb|ts|timestamp|rand|random|rnd|noc
 func explainQuery(parameters []string) Explanation {
 	e := Explanation{Name: "query-differs", Meaning: "Each query is a page of its own, and many are new.",
 		Remedy: "Add the parameters that do not change the page to `ignore_query`."}
-	parameters = slices.DeleteFunc(parameters, func(name string) bool { return !busters.MatchString(name) })
+	if parameters != nil {
+		e.Meaning += " They differ in " + listed("parameter", parameters) + "."
+	}
+	parameters = slices.DeleteFunc(slices.Clone(parameters), func(name string) bool { return !busters.MatchString(name) })
 	if len(parameters) > 0 {
 		e.Fix = "ignore_query " + strings.Join(parameters, " ")
 	}

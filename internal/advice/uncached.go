@@ -22,8 +22,8 @@ const (
 	// A request costs the origin at least leastCost, however quickly it is answered.
 	leastCost    = 10 * time.Millisecond
 	costHalfLife = 10 * time.Minute
-	// Pages that are stored are a finding only once this many queries were fetched.
-	manyQueries = 20
+	// Pages that are stored are a finding only once this many queries, or variants, were fetched.
+	many = 20
 )
 
 // Page is what a request asked for. Host and URI are as in a store.Key.
@@ -42,7 +42,8 @@ type Row struct {
 	Time        time.Duration
 	Last        time.Time
 
-	score float64 // the cost in seconds as of Last, with older requests counting less
+	score    float64  // the cost in seconds as of Last, with older requests counting less
+	variants []uint32 // the first that were fetched, up to many
 }
 
 type rowKey struct {
@@ -66,15 +67,18 @@ func (p Page) bounded() Page {
 
 func keyOf(p Page, c *Cause) rowKey {
 	path, _, _ := strings.Cut(p.URI, "?")
-	key := rowKey{method: p.Method, host: p.Host, path: path, parameters: strings.Join(p.Parameters(), "&"), kind: c.Kind, credentialed: p.Credentialed}
+	key := rowKey{method: p.Method, host: p.Host, path: path, parameters: strings.Join(p.parameters(), "&"), kind: c.Kind, credentialed: p.Credentialed}
+	if c.Kind == Revalidated { // it lies in the response too
+		key.kind = NotStored
+	}
 	if OfRequest(c.Reason) {
 		key.reason, key.session = c.Reason, c.Session
 	}
 	return key
 }
 
-// Parameters returns the names in the page's query, sorted.
-func (p Page) Parameters() (names []string) {
+// parameters returns the names in the page's query, sorted.
+func (p Page) parameters() (names []string) {
 	_, query, _ := strings.Cut(p.URI, "?")
 	for pair := range strings.SplitSeq(query, "&") {
 		if name, _, hasValue := strings.Cut(pair, "="); hasValue {
@@ -101,31 +105,59 @@ func (u *Uncached) Add(page Page, cause Cause, took time.Duration, now time.Time
 		row.Method, row.Host, row.URI = strings.Clone(page.Method), strings.Clone(page.Host), strings.Clone(page.URI)
 		u.rows[keyOf(row.Page, &cause)] = row
 	} else if row.URI != page.URI {
+		if cause.Kind == QueryDiffers {
+			cause.Parameters = differing(row.URI, page.URI)
+		}
 		row.URI, row.ManyQueries = strings.Clone(page.URI), true
 	} else if cause.Kind == QueryDiffers {
 		return
 	}
-	cause.Cookies, cause.Headers = row.merged(&cause)
-	row.Cause, row.Secure = cause, page.Secure
+	if cause.Kind == VaryDiffers && len(row.variants) < many && !slices.Contains(row.variants, cause.variant) {
+		row.variants = append(row.variants, cause.variant)
+	}
+	row.Cause, row.Secure = row.merged(cause), page.Secure
 	row.score = row.scoreAt(now) + max(took, leastCost).Seconds()
 	row.Requests, row.Time, row.Last = row.Requests+1, row.Time+took, now
 }
 
-// merged returns a new cause's names together with the row's. It changes no list
-// that a copy of the row may have.
-func (r *Row) merged(c *Cause) (cookies, headers []string) {
-	if r.Reason == c.Reason {
-		cookies, headers = r.Cookies, r.Headers
+// differing returns the parameters that have other values in one URI than in another.
+func differing(old, uri string) (names []string) {
+	_, oldQuery, _ := strings.Cut(old, "?")
+	_, query, _ := strings.Cut(uri, "?")
+	oldPairs := strings.Split(oldQuery, "&")
+	slices.Sort(oldPairs)
+	for pair := range strings.SplitSeq(query, "&") {
+		name, _, hasValue := strings.Cut(pair, "=")
+		if _, same := slices.BinarySearch(oldPairs, pair); hasValue && !same && name != "" && isPlainName(name) {
+			names = append(names, name)
+		}
 	}
+	return names
+}
+
+// merged returns a new cause with the row's names too. It changes no list that a
+// copy of the row may have.
+func (r *Row) merged(c Cause) Cause {
+	var old Cause
+	if r.Reason == c.Reason {
+		old = r.Cause
+	}
+	c.Cut, c.Session = c.Cut || old.Cut, c.Session || old.Session
 	join := func(names, more []string) []string {
 		for _, name := range more {
-			if len(names) < maxCulprits && !slices.Contains(names, name) {
-				names = append(slices.Clip(names), strings.Clone(name))
+			if !slices.Contains(names, name) {
+				names = c.withName(slices.Clip(names), strings.Clone(name))
 			}
 		}
 		return names
 	}
-	return join(cookies, c.Cookies), join(headers, c.Headers)
+	c.Cookies, c.Headers, c.Parameters = join(old.Cookies, c.Cookies), join(old.Headers, c.Headers), join(old.Parameters, c.Parameters)
+	return c
+}
+
+// isFinding is false while a page that is stored has been fetched in only a few forms.
+func (r *Row) isFinding() bool {
+	return (r.Kind != QueryDiffers || r.Requests >= many) && (r.Kind != VaryDiffers || len(r.variants) >= many)
 }
 
 func (r *Row) scoreAt(now time.Time) float64 {
@@ -181,7 +213,7 @@ func (u *Uncached) Of(host, uri string, now time.Time) []Row {
 func (u *Uncached) pick(now time.Time, wanted func(*rowKey) bool) (rows []Row) {
 	u.mu.Lock()
 	for key, row := range u.rows {
-		if wanted(&key) && (row.Kind != QueryDiffers || row.Requests >= manyQueries) {
+		if wanted(&key) && row.isFinding() {
 			rows = append(rows, *row)
 		}
 	}

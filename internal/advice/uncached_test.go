@@ -29,7 +29,26 @@ func TestFloodOfURLsIsBoundedAndHidesNoCostlyPage(t *testing.T) {
 }
 
 func TestOnlyCacheBustersAreSuggestedForIgnoring(t *testing.T) {
-	cause := Cause{Kind: QueryDiffers}
-	assert.Empty(t, cause.Explain(Page{URI: "/?p=1&id=2"}).Fix)
-	assert.Equal(t, "ignore_query cb", cause.Explain(Page{URI: "/?p=1&cb=2"}).Fix)
+	for uri, fix := range map[string]string{"/?p=1&id=%d": "", "/?p=1&cb=%d": "ignore_query cb", "/?page=%d&utm_source=x": ""} {
+		var u Uncached
+		for i := range many {
+			u.Add(Page{URI: fmt.Sprintf(uri, i)}, Cause{Kind: QueryDiffers}, 0, time.Now())
+		}
+		row := u.Costliest("", time.Now())[0]
+		assert.Equal(t, fix, row.Explain(row.Page).Fix, uri)
+	}
+}
+
+func TestCutListOfCookiesSaysSo(t *testing.T) {
+	for _, n := range []int{10, maxCulprits, maxCulprits + 1} {
+		var u Uncached
+		for i := range n {
+			cause := Cause{Reason: outcome.Credentials}
+			cause.AddCookie(fmt.Sprint("c", i), "1")
+			u.Add(Page{}, cause, 0, time.Now())
+		}
+		e := u.Costliest("", time.Now())[0].Explain(Page{})
+		assert.Len(t, strings.Fields(e.Fix), 1+min(n, maxCulprits))
+		assert.Equal(t, n > maxCulprits, strings.Contains(e.Meaning, "There are more"))
+	}
 }

@@ -58,13 +58,19 @@ func describePurge(p page, r *admin.PurgeResult) {
 	if !r.Exact {
 		matched, nothing = "At least "+matched, "Nothing that this node looked at matched"
 	}
+	done := "Purged"
+	if r.Soft {
+		done = "Expired"
+	}
 	switch {
-	case r.Matched == 0:
+	case r.Matched == 0 && r.Exact:
 		p.line("%s, though the purge has been recorded.", nothing)
+	case r.Matched == 0:
+		p.line("%s. %s, but the count is only this node's, and the purge covers every entry.", done, nothing)
 	case r.Soft:
-		p.line("Expired. %s matched, and may be served stale until refreshed.", matched)
+		p.line("%s. %s matched, and may be served stale until refreshed.", done, matched)
 	default:
-		p.line("Purged. %s matched.", matched)
+		p.line("%s. %s matched.", done, matched)
 	}
 	if r.Matched > 0 {
 		for _, item := range r.Unmatched {

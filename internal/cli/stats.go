@@ -80,9 +80,9 @@ func describeTraffic(p page, t *admin.Traffic) {
 
 func describeStores(p page, stores []admin.StoreStats) {
 	for _, st := range stores {
-		p.line("Memory\t%s of %s, %s pages, %s evicted", size(st.Bytes), size(st.MaxBytes), count(uint64(st.Pages)), count(st.Evictions))
+		p.line("Memory\t%s of %s, %s, %s evicted", size(st.Bytes), size(st.MaxBytes), counted(uint64(st.Pages), "page", "pages"), count(st.Evictions))
 		if d := st.Disk; d != nil {
-			p.line("Disk\t%s of %s in %s, %s entries, %s evicted", size(d.Bytes), size(d.MaxBytes), d.Directory, count(uint64(d.Entries)), count(d.Evictions))
+			p.line("Disk\t%s of %s in %s, %s, %s evicted", size(d.Bytes), size(d.MaxBytes), d.Directory, counted(uint64(d.Entries), "entry", "entries"), count(d.Evictions))
 			if !d.Up {
 				p.line("  OFF\t%s", d.Cause)
 			}
@@ -90,7 +90,7 @@ func describeStores(p page, stores []admin.StoreStats) {
 		if r := st.Redis; r != nil && r.Up {
 			p.line("Redis\t%s is up", r.Address)
 		} else if r != nil {
-			p.line("Redis\t%s is DOWN: %s; %d purges wait for it", r.Address, r.Cause, r.PendingPurges)
+			p.line("Redis\t%s is DOWN: %s; %s for it", r.Address, r.Cause, counted(uint64(r.PendingPurges), "purge waits", "purges wait"))
 		}
 	}
 }

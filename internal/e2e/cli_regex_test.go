@@ -15,7 +15,7 @@ func TestPurgeByRegularExpressionReachesTheFleet(t *testing.T) {
 		awaitInRedis(t, nodes[1], path)
 	}
 	assert.Contains(t, cache(t, nodes[0], false, "purge", "--regex", "*.css"), "not RE2")
-	assert.Regexp(t, `^Purged\. At least \d+ entr`, cache(t, nodes[0], true, "purge", "--regex", `^127\.0\.0\.1/.*\.css$`))
+	assert.Regexp(t, `^Purged\. .*the count is only this node's`, cache(t, nodes[0], true, "purge", "--regex", `^127\.0\.0\.1/.*\.css$`))
 	nodes[0].Get("/a.css").Is(200, "v2")
 	nodes[1].AwaitBody("/a.css", "v2")
 	nodes[1].Get("/a.js").Is(200, "v1", "hit")

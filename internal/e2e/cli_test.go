@@ -51,7 +51,7 @@ func TestStatsInspectAndPurge(t *testing.T) {
 	stored := cache(t, c, true, "inspect", c.URL("/a"))
 	assert.Regexp(t, `(?s)Accept-Language: "de", X-Custom hidden.*fresh for.*1h0m0s, from ttl.*posts.*Tier +memory`, stored)
 	assert.NotContains(t, stored, "\u009b", "a tag stays text")
-	assert.Contains(t, cache(t, c, true, "inspect", c.URL("/cart")), "add `ignore_headers Set-Cookie`")
+	assert.Contains(t, cache(t, c, true, "inspect", c.URL("/cart")), "looks like a session")
 	assert.Contains(t, cache(t, c, false, "inspect", "/a"), "has no host")
 
 	for _, args := range [][]string{{c.URL("/a")}, {"--prefix", "/"}, {"--tag", "posts"}, {"--host", "127.0.0.1"}, {"--all"}} {

@@ -36,6 +36,9 @@ func TestTheLineThatUncachedGivesMendsThePage(t *testing.T) {
 		{reason: "set-cookie", names: "cookie visit", fix: "ignore_headers Set-Cookie", options: "ttl 1h", step: rig.Reply(200, "Set-Cookie: visit="+secret)},
 		{reason: "private", names: "header Cache-Control", fix: "ignore_headers Cache-Control Expires", options: "ttl 1h", step: rig.Reply(200, "Cache-Control: private")},
 		{reason: "already-stale", names: "header Expires", fix: "ignore_headers Cache-Control Expires", options: "ttl 1h", step: rig.Reply(200, "Expires: 0")},
+		{reason: "always-revalidated", names: "header Cache-Control", fix: "ignore_headers Cache-Control Expires", options: "ttl 1h",
+			step: rig.Reply(200, "Cache-Control: no-cache", `ETag: "a"`)},
+		{reason: "credentials", names: "i, j", fix: "ignore_cookies a b c d e f g h i j", options: "ttl 1h", field: "Cookie: a=1; b=1; c=1; d=1; e=1; f=1; g=1; h=1; i=1; j=1"},
 		{reason: "no-lifetime", fix: "ttl 1m", options: "lock on"},
 		{reason: "no-lifetime", fix: "ttl 302 1m", options: "ttl 1h", step: rig.Reply(302, "Location: /there")},
 		{reason: "no-lifetime", fix: "negative_ttl 1m", options: "lock on", step: rig.Reply(404)},
@@ -73,6 +76,63 @@ func TestTheLineThatUncachedGivesMendsThePage(t *testing.T) {
 			assert.Empty(t, uncachedOf(c).Pages)
 		})
 	}
+}
+
+func TestUncachedCountsEveryRequestThatReachesTheOrigin(t *testing.T) {
+	const requests = 40
+	validated := func(control string) rig.Step {
+		return func(w http.ResponseWriter, r *http.Request, version string) {
+			status := http.StatusOK
+			if r.Header.Get("If-None-Match") != "" {
+				status = http.StatusNotModified
+			}
+			rig.Reply(status, "Cache-Control: "+control, `ETag: "a"`)(w, r, version)
+		}
+	}
+	for name, tc := range map[string]struct {
+		reason, says string
+		step         rig.Step
+		hasFix       bool
+		unlisted     uint64
+	}{
+		"302":       {reason: "no-lifetime", says: "does not cover status 302", step: rig.Reply(302, "Location: /there"), hasFix: true},
+		"403":       {reason: "no-lifetime", says: "does not cover status 403", step: rig.Reply(403)},
+		"session":   {reason: "set-cookie", says: "looks like a session", step: rig.Reply(200, "Set-Cookie: PHPSESSID=1")},
+		"private":   {reason: "private", says: "Cache-Control", step: rig.Reply(200, "Cache-Control: private"), hasFix: true},
+		"no-cache":  {reason: "always-revalidated", says: "Cache-Control", step: validated("no-cache"), hasFix: true},
+		"max-age=0": {reason: "always-revalidated", says: "Cache-Control", step: validated("max-age=0"), hasFix: true},
+		// The first request is an ordinary miss.
+		"vary": {reason: "vary-differs", says: "header User-Agent,", step: rig.Reply(200, "Vary: Accept-Encoding, User-Agent"), unlisted: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := rig.Proxy(t, "ttl 1h; hot_ttl 2h", tc.step)
+			c.Get("/")
+			if tc.unlisted > 0 {
+				c.AwaitStored("/")
+			}
+			for i := range requests - 1 {
+				c.Get("/", fmt.Sprint("User-Agent: agent", i))
+			}
+			require.Equal(t, requests, c.Origin.Count())
+			servers.Until(t, "the row has every request", func() bool {
+				u := uncachedOf(c)
+				return u.Total == 1 && u.Pages[0].OriginRequests == requests-tc.unlisted
+			})
+			page := uncachedOf(c).Pages[0]
+			assert.Equal(t, tc.reason, page.Reason)
+			assert.Contains(t, page.Meaning+page.Remedy, tc.says)
+			assert.Equal(t, tc.hasFix, page.Fix != "", page.Fix)
+			assert.Empty(t, c.Stats().Hottest)
+		})
+	}
+}
+
+func TestCacheInHandleErrorsCountsNoRequestTwice(t *testing.T) {
+	c := rig.Start(t, `route /cached { cache { ttl 1m }; error 503 }; error /bare 503; handle_errors { cache { ttl 1m }; respond sorry }`)
+	c.Get("/cached").Is(503, "sorry")
+	assert.EqualValues(t, 1, c.Stats().Requests)
+	c.Get("/bare").Is(503, "sorry")
+	assert.EqualValues(t, 2, c.Stats().Requests)
 }
 
 func TestUncachedPutsTheCostliestFirstAndHidesSecrets(t *testing.T) {
