@@ -103,7 +103,7 @@ func (c *Cause) explainResponse(e *Explanation) {
 		}
 		if c.Session {
 			e.Remedy = "This looks like a session, so the page may be one visitor's, and ignoring the cookie could show it to others. " +
-				"Have the origin start a session only when it needs one."
+				"Have the origin start a session only when it needs one. Add `ignore_headers Set-Cookie` only if the page holds nothing of the visitor's, not even a form token."
 		} else {
 			e.Fix = "ignore_headers Set-Cookie"
 		}
