@@ -111,7 +111,7 @@ func (s *soak) origin(w http.ResponseWriter, r *http.Request, _ string) {
 	rig.More(body[len(body)/2:])(w, r, "")
 }
 
-var originFailed = regexp.MustCompile(`detail=(origin-error|lock-timeout|overloaded)`)
+var originFailed = regexp.MustCompile(`detail=(origin-error|incomplete|lock-timeout|overloaded)`)
 
 func (s *soak) visit(random *rand.Rand) {
 	node, page := random.IntN(3), min(random.IntN(soakPages), random.IntN(soakPages))
