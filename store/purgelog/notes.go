@@ -71,10 +71,11 @@ func (l *Log) DoubtsSince(number uint64) bool {
 }
 
 // Doubts reports whether a purge of an entry may be missing from the log. A tier may
-// move an entry's position on and remember only that it was expired, so its age counts too.
+// move an entry's position on and remember only that it was expired, or nothing if it
+// was stale already, so its age counts too.
 func (l *Log) Doubts(e *store.Entry) bool {
 	doubt := &l.notes.Load().Doubt
-	return e.Position.Local < doubt.Seq || e.SoftPurged() && e.Began.Before(doubt.Time)
+	return e.Position.Local < doubt.Seq || e.Began.Before(doubt.Time) && (e.SoftPurged() || e.Remaining(doubt.Time) <= 0)
 }
 
 // Cursor is the latest cursor given to WithCursor, or "".

@@ -29,6 +29,9 @@ func TestDoubtCoversWhatWasFetchedBeforeIt(t *testing.T) {
 		reread.Expire(time.Now())
 		assert.True(t, l.Doubts(reread))
 
+		swept.Freshness.Remaining = time.Millisecond
+		assert.True(t, l.Doubts(before.Renewed(swept)), "it was stale before the doubt, which so left no mark on it")
+
 		after := storetest.PageAt(store.Position{Local: l.Head()}, "/", "")
 		after.Expire(time.Now())
 		assert.False(t, l.Doubts(after))
