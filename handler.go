@@ -93,7 +93,11 @@ func (q *request) classify() state {
 
 func (q *request) lookup() state {
 	q.now = monotonicNow()
-	q.entry, q.vary = q.h.cache.Lookup(q.id, q.variant, q.now)
+	if memory := q.h.cache.Memory(); q.secret != nil {
+		q.entry, q.vary = memory.LookupUser(q.id, q.variant, q.now)
+	} else {
+		q.entry, q.vary = memory.Lookup(q.id, q.variant, q.now)
+	}
 	if q.entry != nil && q.effect == unparsed {
 		q.markRead()
 	}

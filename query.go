@@ -68,9 +68,10 @@ func (r *reduction) key(openID []byte, path string, secret *keys.Secret) store.K
 // admits reports whether a response under the request's key holds for the parameters
 // that the key lacks.
 func (q *request) admits(m *store.Meta) bool {
-	if q.reduced == nil && !q.visitor.QueryForwarded {
-		return true
-	}
+	return q.reduced == nil && !q.visitor.QueryForwarded || q.meetsTerms(m)
+}
+
+func (q *request) meetsTerms(m *store.Meta) bool {
 	if terms := q.terms(); !terms.Admit(m.Status, noVarySearchOf(m.Header)) {
 		return false
 	}

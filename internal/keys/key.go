@@ -85,7 +85,7 @@ func (b *Builder) ID(buffer []byte, r *http.Request, sent Sent, v *Visitor, repl
 		id = b.appendCookies(id, r.Header["Cookie"], personal)
 	}
 	if personal {
-		id = appendLogin(id, r, repl)
+		id = b.appendLogin(id, r, repl)
 	}
 	for _, extra := range b.Extra {
 		id = appendPart(id, 'e', extra, repl.ReplaceAll(extra, ""))

@@ -60,6 +60,13 @@ func (f filter) query(raw, sent string) string {
 }
 
 func (f filter) uri(requestURI string) string {
+	if f.drops == nil {
+		return requestURI
+	}
+	return f.filteredURI(requestURI)
+}
+
+func (f filter) filteredURI(requestURI string) string {
 	path, raw, _ := strings.Cut(requestURI, "?")
 	switch query := f.query(raw, raw); query {
 	case raw:

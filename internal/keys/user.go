@@ -39,18 +39,13 @@ func Seal(buffer, id []byte, secret *Secret) []byte {
 }
 
 // appendLogin adds the credentials that are not in a request's header.
-func appendLogin(id []byte, r *http.Request, repl *caddy.Replacer) []byte {
-	id = appendPart(id, 'l', "", loginOf(repl))
+func (b *Builder) appendLogin(id []byte, r *http.Request, repl *caddy.Replacer) []byte {
+	id = appendPart(id, 'l', "", b.plan.Login(repl))
 	if certificate := certificateOf(r); certificate != nil {
 		digest := sha256.Sum256(certificate)
 		id = append(append(id, 'k'), digest[:]...)
 	}
 	return id
-}
-
-func loginOf(repl *caddy.Replacer) string {
-	login, _ := repl.GetString("http.auth.user.id")
-	return login
 }
 
 func certificateOf(r *http.Request) []byte {
@@ -89,7 +84,7 @@ type credential struct{ name, value string }
 
 // UserOf finds the user of a request that Scan has read.
 func (b *Builder) UserOf(r *http.Request, v *Visitor, repl *caddy.Replacer) (u User) {
-	u.offer(login, "", loginOf(repl))
+	u.offer(login, "", b.plan.Login(repl))
 	u.offer(certificate, "", string(certificateOf(r)))
 	for _, name := range v.Keyed {
 		switch value := strings.Join(r.Header[name], ","); {

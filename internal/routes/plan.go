@@ -142,6 +142,14 @@ func (p *Plan) Authenticated(r *http.Request, sent func() *http.Request, repl *c
 	return false
 }
 
+// Login returns the id of the user whom an earlier handler has authenticated, or "".
+func (p *Plan) Login(repl *caddy.Replacer) (id string) {
+	if p.authenticates {
+		id, _ = repl.GetString("http.auth.user.id")
+	}
+	return id
+}
+
 // FromFastCGI reports whether the response to a finished request came from a
 // FastCGI upstream.
 func (p *Plan) FromFastCGI(repl *caddy.Replacer) bool {

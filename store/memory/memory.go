@@ -124,6 +124,15 @@ func (s *Store) Lookup(id []byte, selector store.Selector, now time.Time) (e *st
 	return nil, vary
 }
 
+// LookupUser is Lookup for a key that is known to be a user's, and is quicker.
+func (s *Store) LookupUser(id []byte, selector store.Selector, now time.Time) (e *store.Entry, vary string) {
+	e, vary = s.find(s.userPages, maphash.Bytes(s.seed, id), id, selector, now)
+	if e == nil {
+		return s.Lookup(id, selector, now)
+	}
+	return e, vary
+}
+
 func (s *Store) find(c *cache, hash uint64, id []byte, selector store.Selector, now time.Time) (*store.Entry, string) {
 	sl, ok := c.GetIfPresent(hash)
 	if !ok {
