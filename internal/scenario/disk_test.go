@@ -174,7 +174,7 @@ func TestDiskIsInTheReports(t *testing.T) {
 	}))
 	output, err := rig.Command("cache", "stats", "--address", c.AdminAddress()).CombinedOutput()
 	require.NoError(t, err, string(output))
-	assert.Contains(t, string(output), "of 10 GB in "+c.Dir+"/disk, 1 entries")
+	assert.Contains(t, string(output), "of 10 GB in "+c.Dir+"/disk, 1 entry")
 }
 
 func TestBadDiskOptions(t *testing.T) {

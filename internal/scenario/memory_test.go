@@ -76,12 +76,15 @@ func TestTooManyBytesInFlightAreRelayedUnstored(t *testing.T) {
 }
 
 func TestHeapLevelsOffNearMaxSize(t *testing.T) {
-	c := rig.Start(t, `cache { ttl 1h; max_size 1MB }; handle { header /tagged/* Surrogate-Key t{path}; header /no-store/* Cache-Control no-store
-		header /varied/* Vary Accept; respond /404/* 404; respond {path} }`)
+	const site = `cache { ttl 1h; max_size 1MB }; handle { header /tagged/* Surrogate-Key t{path}; header /no-store/* Cache-Control no-store
+		header /varied/* Vary Accept; respond /404/* 404; respond {path} }`
+	c := rig.Start(t, site)
 	fill := func(round int) int64 {
 		for i := range 8000 {
 			c.Get(fmt.Sprint([]string{"/tagged/", "/no-store/", "/404/", "/varied/"}[i%4], round, "/", i))
 		}
+		require.NoError(t, c.Reload(site)) // this keeps the entries, and clears the list of uncached pages
+		require.Greater(t, c.Stats().Stores[0].Bytes, int64(500_000))
 		return liveHeap()
 	}
 	before := liveHeap()
