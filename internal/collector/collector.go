@@ -1,8 +1,9 @@
-// Package collector keeps Go's collector from doubling the memory of a full cache.
+// Package collector fits Go's collector to the size of the caches.
 //
-// By default the heap may grow by as much as is live before the next collection. Here
-// that margin is cut as the caches fill, but never below what the rest of the process
-// would have had without them.
+// By default the heap may grow by as much as is live before the next collection. That
+// would double the memory of a full cache, so the margin is cut as the caches fill, but
+// never below what the rest of the process would have had without them. A small heap is
+// collected needlessly often, so it borrows some of the room that the caches do not use.
 package collector
 
 import (
@@ -86,16 +87,23 @@ func steer() {
 	}, struct{}{})
 }
 
-// minMargin keeps a small heap from being collected all the time.
-const minMargin = 8 << 20
+const (
+	// minMargin keeps a small heap from being collected all the time.
+	minMargin = 8 << 20
+	// maxBorrowed is the margin past which a small heap gains little. It is also at most
+	// a quarter of the caches' size, since they may fill before it can be cut again.
+	maxBorrowed = 24 << 20
+)
 
 // percentFor is the GOGC for a heap of which the caches have footprint bytes. It moves
 // in steps, because each change stops the world for a moment.
 func percentFor(live, footprint, maxSize int64) int {
 	const step = 2
-	margin := max(maxSize/100*goalPercent-footprint, live-footprint, minMargin)
-	if margin >= live {
+	if live == 0 { // there has been no collection yet
 		return defaultPercent
 	}
+	least := min(max(live-footprint, minMargin), live)
+	most := max(live, min(maxBorrowed, maxSize/4))
+	margin := min(max(maxSize/100*goalPercent-footprint, least), most)
 	return max(int(margin*100/live)/step*step, minPercent)
 }

@@ -29,6 +29,25 @@ func TestMarginShrinksOnlyForWhatTheCachesHold(t *testing.T) {
 	}
 }
 
+func TestSmallHeapBorrowsOnlyRoomThatTheCachesDoNotUse(t *testing.T) {
+	const mib = 1 << 20
+	for name, c := range map[string]struct {
+		live, footprint, maxSize int64
+		want                     int
+	}{
+		"empty":              {8 * mib, 0, 256 * mib, 300},
+		"empty, and huge":    {8 * mib, 0, 64_000 * mib, 300},
+		"empty, and smaller": {8 * mib, 0, 64 * mib, 200},
+		"empty, and small":   {8 * mib, 0, 16 * mib, 100},
+		"filling":            {16 * mib, 8 * mib, 256 * mib, 150},
+		"no longer small":    {40 * mib, 32 * mib, 256 * mib, 100},
+		"no cache":           {8 * mib, 0, 0, 100},
+		"not yet measured":   {0, 0, 256 * mib, 100},
+	} {
+		assert.Equal(t, c.want, percentFor(c.live, c.footprint, c.maxSize), name)
+	}
+}
+
 type cache struct {
 	bytes     []byte
 	footprint atomic.Int64
