@@ -8,6 +8,7 @@ import (
 
 	"github.com/breakwater-cache/breakwater/internal/admit"
 	"github.com/breakwater-cache/breakwater/internal/advice"
+	"github.com/breakwater-cache/breakwater/internal/cohort"
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/relay"
@@ -42,6 +43,7 @@ func (q *request) forward() state {
 	fw := q.newForwarding()
 	defer fw.turn.Release()
 	defer fw.turn.probe.giveBack()
+	cohort.Step()
 	if err := fw.turn.take(q.r.Context()); err != nil {
 		return fw.shed()
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/breakwater-cache/breakwater/internal/cohort"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
 	"github.com/breakwater-cache/breakwater/store"
@@ -34,6 +35,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if h.plan.AfterCache && caddyhttp.GetVar(r.Context(), decidedVar) != nil {
 		return next.ServeHTTP(w, r)
 	}
+	cohort.Step()
+	defer cohort.Step() // net/http then sends what is left in its buffer
 	q := h.newRequest(w, r, next)
 	defer q.release()
 	for s := classify; s != done; {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/breakwater-cache/breakwater/internal/cohort"
 	"github.com/breakwater-cache/breakwater/internal/fetch"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/rules"
@@ -131,6 +132,7 @@ func (q *request) wait() state {
 	if f == nil {
 		return next
 	}
+	cohort.Step()
 	return q.act(f)
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/breakwater-cache/breakwater/internal/cohort"
 	"github.com/breakwater-cache/breakwater/internal/outcome"
 	"github.com/breakwater-cache/breakwater/internal/slice"
 	"github.com/breakwater-cache/breakwater/internal/spool"
@@ -189,6 +190,7 @@ func (f *Fetch) run() {
 	defer f.job.Cancel()
 	defer f.stop(broken()) // this does nothing unless a panic has cut the work short
 	defer f.recoverPanic()
+	cohort.Step()
 	if !f.mayRun() {
 		return
 	}
@@ -209,9 +211,12 @@ func (f *Fetch) run() {
 		f.stop(Response{Decision: Decision{Share: Refused, Reason: outcome.Overloaded}})
 		return
 	}
-	if f.takePermit(permit) {
-		f.finish(f.job.Origin.Serve(f))
+	if !f.takePermit(permit) {
+		return
 	}
+	err = f.job.Origin.Serve(f)
+	cohort.Step()
+	f.finish(err)
 }
 
 // adopted answers with what another fetch has stored.
