@@ -112,14 +112,14 @@ func (h *Handler) vet(q *request, g *bloomGuard, id string) (status int, reason 
 		return http.StatusNotFound, outcome.Pattern
 	case g.loader.Knows(id):
 		if g.allowance != nil {
-			q.probe = &bloomProbe{guard: g, who: ids.Requester{Client: traffic.ClientOf(q.r)}}
+			q.probe = &bloomProbe{guard: g, who: ids.Requester{Client: traffic.AddressOf(q.r).Client()}}
 		}
 		return 0, outcome.None
 	case g.allowance == nil:
 		g.loader.NoteFlood()
 		return http.StatusNotFound, outcome.UnknownID
 	}
-	who := ids.Requester{Client: traffic.ClientOf(q.r), Shape: traffic.ShapeOf(q.sent.Method, q.sent.URL)}
+	who := ids.Requester{Client: traffic.AddressOf(q.r).Client(), Shape: traffic.ShapeOf(q.sent.Method, q.sent.URL)}
 	err := g.allowance.Borrow(q.r.Context(), who, h.settings.QueueTimeout, func() bool { return g.loader.Has(id) })
 	switch {
 	case err == nil:

@@ -47,8 +47,8 @@ func (q *request) turnFor(r *http.Request, method string) turn {
 	t.account = q.openAccount(upstream, method)
 	if t.origin != nil {
 		t.request = limit.Request{
-			Client: traffic.ClientOf(r), Shape: traffic.ShapeOf(method, q.sent.URL), Site: h.plain.ID,
-			URL: maphash.Comparable(urlSeed, [2]string{r.Host, q.sent.RequestURI}), Patience: h.settings.QueueTimeout,
+			From: traffic.AddressOf(r), Shape: traffic.ShapeOf(method, q.sent.URL), Site: h.plain.ID,
+			URL: maphash.String(urlSeed, r.Host) ^ maphash.String(urlSeed, q.sent.RequestURI), Patience: h.settings.QueueTimeout,
 		}
 	}
 	return t

@@ -143,7 +143,7 @@ func (h Header) SplitSurrogate() (others, surrogate Header) {
 
 // With returns the changes and one more, which adds a value to a canonical field.
 func (h Header) With(name, value string) Header {
-	return h + Header(string(opAdd)+name+":"+value+"\n")
+	return Header(string(h) + string(opAdd) + name + ":" + value + "\n")
 }
 
 // Get returns the first value that the changes give a canonical field.

@@ -18,7 +18,7 @@ import (
 // Body implements fetch.Judge. With compress set, the entry holds only the coding
 // that the owner wants: the next visitors probably want the same, and it is a
 // fraction of the size.
-func (x *Exchange) Body(r *fetch.Response, body []byte, compress bool) {
+func (x *Exchange) Body(r fetch.Response, body []byte, compress bool) fetch.Response {
 	var page *phpPage
 	var plain io.Writer
 	if r.Meta.Status == http.StatusOK && r.Err == nil && x.block.Plan.FromFastCGI(detach.Replacer(x.running)) {
@@ -29,28 +29,29 @@ func (x *Exchange) Body(r *fetch.Response, body []byte, compress bool) {
 	switch {
 	case errors.Is(err, coding.ErrTooLarge):
 		r.Decline(fetch.Mark, outcome.TooLarge)
-		return
+		return r
 	case err != nil:
 		r.Decision = fetch.Decision{Failure: rules.Error, Reason: outcome.Incomplete}
-		return
+		return r
 	case page != nil && page.cutShort(length):
 		r.Decision = fetch.Decision{Failure: rules.CutShort, Reason: outcome.Incomplete}
 		if x.Stale != nil && -x.Stale.Remaining(time.Now()) > x.block.Settings.Stale.MaxStale {
 			r.Store = fetch.DropOld
 		}
-		return
-	case x.GraphQL && !prove(r, body):
-		return
+		return r
+	case x.GraphQL && !prove(&r, body):
+		return r
 	}
 	r.Meta.Length = length
 	r.Meta.Compressible = r.Meta.Compressible && length >= coding.MinLength
-	x.announceCodings(r)
+	x.announceCodings(&r)
 	held := r.Meta.Coding
 	if held == coding.Identity && compress && length <= coding.LargeBody {
 		held = x.accept.Choose(x.block.Responder.Offers(&r.Meta), held)
 		body = coding.Encode(held, body)
 	}
 	r.Entry = store.NewEntry(r.Meta, held, body)
+	return r
 }
 
 // Streamed implements fetch.Judge.

@@ -161,13 +161,14 @@ func (k *fake) Head(status int, _ http.Header, err error) Response {
 	return r
 }
 
-func (k *fake) Body(r *Response, body []byte, _ bool) {
+func (k *fake) Body(r Response, body []byte, _ bool) Response {
 	k.note("Body")
 	if k.beforeEntry != nil {
 		k.beforeEntry()
 	}
 	r.Meta.Length = int64(len(body))
 	r.Entry = store.NewEntry(r.Meta, coding.Identity, body)
+	return r
 }
 
 func (k *fake) Streamed(*Response) { k.note("Streamed") }

@@ -147,7 +147,7 @@ func (f *Fetch) finish(err error) {
 		return
 	}
 	// This may compress the body, so the fetch is not locked meanwhile.
-	f.job.Judge.Body(&r, body, !isClosed(f.answered))
+	r = f.job.Judge.Body(r, body, !isClosed(f.answered))
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.phase == storing {

@@ -111,9 +111,9 @@ type Judge interface {
 	// Head judges a status and header. err is set if the handlers returned an
 	// error in their place. After a 304, the result has the renewed entry.
 	Head(status int, header http.Header, err error) Response
-	// Body sets r.Entry from the whole body, or changes r's decision. With
-	// compress set, the entry may hold the body in the owner's coding.
-	Body(r *Response, body []byte, compress bool)
+	// Body returns r with an entry for the whole body, or with another decision.
+	// With compress set, the entry may hold the body in the owner's coding.
+	Body(r Response, body []byte, compress bool) Response
 	// Outgrown is told that a body of unknown length is over max_object_size, after
 	// size bytes. It sets r.Entry, r.Run and r.Pin if the body can be kept in slices.
 	Outgrown(r *Response, size int64)

@@ -63,7 +63,7 @@ type standing struct {
 func (c *crowd) count(p *Permit, h *history, now time.Duration) standing {
 	c.all.add(now)
 	return standing{
-		client:   countIn(&c.clients, p.request.Client, now),
+		client:   countIn(&c.clients, p.request.From.Client(), now),
 		shape:    countIn(&c.shapes, h.group(p.shape), now),
 		site:     countIn(&c.sites, p.request.Site, now),
 		handicap: h.handicap(p),

@@ -23,7 +23,7 @@ type flood struct {
 	hangsUp      bool
 	sudden       bool // there is no quiet time before it
 	manner       manner
-	visitorsFrom func(i int) traffic.Client
+	visitorsFrom func(i int) traffic.Address
 }
 
 func always(shape string) func(int) string { return func(int) string { return shape } }
@@ -46,18 +46,18 @@ func (f flood) check(t *testing.T, seed uint64) {
 	s.backend.workers, s.backend.manner = 8, f.manner
 	site := func(i int) string { return fmt.Sprint("site", i%max(f.sites, 1)) }
 	visitors := s.stream(24, 0, end, func(i int) call {
-		c := call{Request: Request{Client: address(10, i%60), Site: site(i), Shape: "GET /*", URL: uint64(100 + i)}, work: s.between(50*ms, 150*ms)}
+		c := call{Request: Request{From: address(10, i%60), Site: site(i), Shape: "GET /*", URL: uint64(100 + i)}, work: s.between(50*ms, 150*ms)}
 		if i%2 == 0 {
 			c.Shape, c.URL = "GET /account/*", uint64(1+i%5)
 		}
 		if f.visitorsFrom != nil {
-			c.Client = f.visitorsFrom(i)
+			c.From = f.visitorsFrom(i)
 		}
 		return c
 	})
 	s.stream(400, start, end, func(i int) call {
 		c := call{work: s.between(50*ms, 150*ms), status: f.status}
-		c.Request = Request{Client: address(20, s.IntN(f.addresses)), Site: site(0), Shape: traffic.Shape(f.shape(i)), URL: uint64(1e6 + i)}
+		c.Request = Request{From: address(20, s.IntN(f.addresses)), Site: site(0), Shape: traffic.Shape(f.shape(i)), URL: uint64(1e6 + i)}
 		if f.hangsUp {
 			c.timeout = 30 * ms
 		}
@@ -85,8 +85,8 @@ func TestFloods(t *testing.T) {
 		{"sudden", func(f *flood) { f.sudden = true }},
 		{"refusing origin", func(f *flood) { f.manner = refuses }},
 		{"shared processors", func(f *flood) { f.manner = shares }},
-		{"office", func(f *flood) { f.visitorsFrom = func(int) traffic.Client { return address(10, 0) } }},
-		{"proxy", func(f *flood) { f.addresses, f.visitorsFrom = 1, func(int) traffic.Client { return address(20, 0) } }},
+		{"office", func(f *flood) { f.visitorsFrom = func(int) traffic.Address { return address(10, 0) } }},
+		{"proxy", func(f *flood) { f.addresses, f.visitorsFrom = 1, func(int) traffic.Address { return address(20, 0) } }},
 	} {
 		for _, f := range floods {
 			variant.edit(&f)
@@ -110,7 +110,7 @@ func coldStart(t *testing.T, m manner) {
 		s.backend.workers, s.backend.manner = 16, m
 		get, pages := s.cached(results), rand.NewZipf(s.Rand, 1.001, 1, 4999)
 		s.poisson(600, 0, 20*second, func(i int) {
-			get(call{Request: Request{Client: address(10, i%3000), Shape: "GET /post/*", URL: 1 + pages.Uint64()}, work: 100 * ms})
+			get(call{Request: Request{From: address(10, i%3000), Shape: "GET /post/*", URL: 1 + pages.Uint64()}, work: 100 * ms})
 		})
 		s.run()
 		t.Logf("served %.3f", results.within(5*second))
@@ -131,7 +131,7 @@ func harmless(t *testing.T, seed uint64, share float64, load func(s *sim) *outco
 }
 
 func page(i int, shape traffic.Shape, work time.Duration) call {
-	return call{Request: Request{Client: address(10, i%5000), Shape: shape}, work: work}
+	return call{Request: Request{From: address(10, i%5000), Shape: shape}, work: work}
 }
 
 func TestHealthySurge(t *testing.T) {

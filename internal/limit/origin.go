@@ -18,9 +18,9 @@ var ErrShed = errors.New("the origin is overloaded")
 
 // Request describes a request that is about to go to the origin.
 type Request struct {
-	Client traffic.Client
-	Shape  traffic.Shape
-	Site   string
+	From  traffic.Address
+	Shape traffic.Shape
+	Site  string
 	// Patience is how long it may queue. With 0 it does not.
 	Patience time.Duration
 	// Cap is a further limit that it must keep to. It may be nil.

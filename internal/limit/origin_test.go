@@ -72,7 +72,7 @@ func TestWaitingEnds(t *testing.T) {
 		defer mustAcquire(t, o, Request{}).Release()
 		_, err := o.Acquire(t.Context(), Request{})
 		assert.ErrorIs(t, err, ErrShed)
-		_, err = o.Acquire(t.Context(), Request{Patience: second, Shape: "GET / ?s", Site: "a", Client: address(10, 1)})
+		_, err = o.Acquire(t.Context(), Request{Patience: second, Shape: "GET / ?s", Site: "a", From: address(10, 1)})
 		assert.ErrorIs(t, err, ErrShed)
 		ctx, cancel := context.WithTimeout(t.Context(), ms)
 		defer cancel()
@@ -90,7 +90,7 @@ func TestWaitingEnds(t *testing.T) {
 func TestWhoGoesFirst(t *testing.T) {
 	var many atomic.Int32
 	for name, c := range map[string]struct{ crowd, favoured Request }{
-		"a modest client": {Request{Client: address(10, 1)}, Request{Client: address(10, 2)}},
+		"a modest client": {Request{From: address(10, 1)}, Request{From: address(10, 2)}},
 		"a modest shape":  {Request{Shape: "a"}, Request{Shape: "b"}},
 		"a modest site":   {Request{Site: "a"}, Request{Site: "b"}},
 		"a client's own":  {Request{Background: true}, Request{}},
@@ -247,7 +247,7 @@ func TestMemoryIsBounded(t *testing.T) {
 	before, o := liveBytes(), s.nodes[0]
 	full := NewCap(0)
 	for i := range 1_000_000 {
-		p := &Permit{origin: o, request: Request{Client: address(10, i), Shape: traffic.Shape(fmt.Sprint(i / 2)), URL: uint64(i)}}
+		p := &Permit{origin: o, request: Request{From: address(10, i), Shape: traffic.Shape(fmt.Sprint(i / 2)), URL: uint64(i)}}
 		if i%100 == 0 {
 			p.request.Cap, p.request.Patience, p.request.Site = full, time.Hour, fmt.Sprint(i)
 		}
@@ -266,7 +266,7 @@ func BenchmarkUnloaded(b *testing.B) {
 	o := NewAdaptive("o", nil)
 	b.ReportAllocs()
 	for i := 0; b.Loop(); i++ {
-		p, _ := o.Acquire(context.Background(), Request{Client: address(10, i%100), Shape: "GET /posts/*", Site: "a", URL: uint64(i), Patience: second})
+		p, _ := o.Acquire(context.Background(), Request{From: address(10, i%100), Shape: "GET /posts/*", Site: "a", URL: uint64(i), Patience: second})
 		p.Answered(200)
 		p.Release()
 	}

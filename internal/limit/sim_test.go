@@ -137,8 +137,8 @@ func (s *sim) around(mean time.Duration, sigma float64) time.Duration {
 
 func scale(d time.Duration, by float64) time.Duration { return time.Duration(float64(d) * by) }
 
-func address(network, host int) traffic.Client {
-	return netip.PrefixFrom(netip.AddrFrom4([4]byte{byte(network), byte(host >> 16), byte(host >> 8), byte(host)}), 32)
+func address(network, host int) traffic.Address {
+	return traffic.Address(netip.AddrFrom4([4]byte{byte(network), byte(host >> 16), byte(host >> 8), byte(host)}).String())
 }
 
 // call is a simulated request.
@@ -200,13 +200,13 @@ func (s *sim) closedLoop(clients int, until time.Duration, next func(client int)
 }
 
 // nodeFor is a balancer that keeps each address on one node.
-func (s *sim) nodeFor(c traffic.Client) *Origin {
-	return s.nodes[int(c.Addr().As4()[3])%len(s.nodes)]
+func (s *sim) nodeFor(from traffic.Address) *Origin {
+	return s.nodes[int(from.Client().Addr().As4()[3])%len(s.nodes)]
 }
 
 // ask does for one request what Acquire and its caller do.
 func (s *sim) ask(c call, done func(outcome)) {
-	o, began, over := s.nodeFor(c.Client), s.time, false
+	o, began, over := s.nodeFor(c.From), s.time, false
 	c.Patience = s.patience
 	p := &Permit{origin: o, request: c.Request}
 	end := func(status int) {

@@ -129,7 +129,7 @@ func (s *shedding) add(r *Request) {
 		*s = shedding{total: s.total}
 	}
 	s.total++
-	s.clients.add(r.Client)
+	s.clients.add(r.From.Client())
 	s.shapes.add(r.Shape)
 	s.sites.add(r.Site)
 }

@@ -166,7 +166,9 @@ func (b *Body) append(p []byte) int {
 // leaves little spare room, since the budget counts only what is written.
 func (b *Body) chunkSize(n int) int64 {
 	size := max(minChunk, int64(n))
-	if b.kept {
+	if b.kept && b.size == 0 {
+		size = int64(n) // a body that comes in one write then needs no copy
+	} else if b.kept {
 		size = max(size, b.size/16)
 	} else if b.opts.Budget.exhausted() {
 		size = min(size, tightWindow)

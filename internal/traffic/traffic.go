@@ -17,11 +17,20 @@ import (
 // address, as on a Unix socket.
 type Client = netip.Prefix
 
-// ClientOf returns the client that Caddy has worked out for a request, which
+// Address is a client's address as text. Most are never parsed, since a calm
+// origin has no need to tell its clients apart.
+type Address string
+
+// AddressOf returns the address that Caddy has worked out for a request, which
 // respects trusted_proxies.
-func ClientOf(r *http.Request) Client {
+func AddressOf(r *http.Request) Address {
 	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
-	address, err := netip.ParseAddr(text)
+	return Address(text)
+}
+
+// Client returns the client that has the address.
+func (a Address) Client() Client {
+	address, err := netip.ParseAddr(string(a))
 	if err != nil {
 		return Client{}
 	}
