@@ -63,7 +63,9 @@ func Convert(from, to Coding, body []byte, length int64) ([]byte, error) {
 		_, err := decodeTo(plain, from, body, length)
 		return plain.Bytes(), err
 	}
-	coded := bytes.NewBuffer(make([]byte, 0, min(length/3, LargeBody)+64))
+	coded := outputs.Get().(*bytes.Buffer)
+	defer putOutput(coded)
+	coded.Grow(int(min(length/3, LargeBody)))
 	err := WithEncoder(to, coded, func(encoder Encoder) (err error) {
 		if from == Identity {
 			_, err = encoder.Write(body)
@@ -73,4 +75,14 @@ func Convert(from, to Coding, body []byte, length int64) ([]byte, error) {
 		return err
 	})
 	return bytes.Clone(coded.Bytes()), err
+}
+
+// outputs are where bodies are compressed, before they are copied at their exact size.
+var outputs = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func putOutput(b *bytes.Buffer) {
+	if b.Cap() <= LargeBody {
+		b.Reset()
+		outputs.Put(b)
+	}
 }

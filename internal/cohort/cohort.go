@@ -15,9 +15,11 @@ import (
 const (
 	// reviewEvery is a prime, so that reviews fall on every step of a request in turn.
 	reviewEvery = 61
-	// maxGap is the longest time between reviews on a saturated server. It is less than
-	// Go's time slice, so that requests do not yield to long work such as compression.
-	maxGap = 8 * time.Millisecond
+	// tooLong is for a yield, and for the time between reviews. It is less than Go's time
+	// slice, all of which a request would lose each time to work such as compression.
+	tooLong = 8 * time.Millisecond
+	// maxDoublings bounds the rest after slow yields, at 64 reviews.
+	maxDoublings = 6
 	// minCohort is how many steps others must take during a yield for it to pay.
 	minCohort = 8
 	// maxProcs leaves large machines out. Each yield takes the scheduler's one lock.
@@ -33,6 +35,8 @@ type pacer struct {
 	off        atomic.Bool
 	steps      atomic.Uint64
 	yieldUntil atomic.Uint64 // a number of steps
+	restUntil  atomic.Uint64 // likewise; no review yields before it
+	slowYields atomic.Uint64 // since one last paid
 	reviewedAt atomic.Int64  // since epoch
 }
 
@@ -53,20 +57,26 @@ func (p *pacer) step() {
 	}
 }
 
-// review tries one yield on a busy server. If others were waiting, the next steps yield
-// too, for long enough that one unlucky review does not end it.
+// review tries one yield on a busy server. If others were waiting, and were quick, the
+// next steps yield too, for long enough that one unlucky review does not end it.
 func (p *pacer) review(n uint64) {
 	if p.procs() > maxProcs {
 		p.off.Store(true)
 		return
 	}
-	now := int64(time.Since(p.epoch))
-	if gap := now - p.reviewedAt.Swap(now); gap > int64(maxGap) {
+	began := time.Since(p.epoch)
+	if gap := began - time.Duration(p.reviewedAt.Swap(int64(began))); gap > tooLong || n < p.restUntil.Load() {
 		p.yieldUntil.Store(0)
 		return
 	}
 	p.yield()
-	if after := p.steps.Load(); after-n >= minCohort {
+	switch after := p.steps.Load(); {
+	case time.Since(p.epoch)-began > tooLong:
+		// Even the trials would show in the slowest requests, so they become rare.
+		p.yieldUntil.Store(0)
+		p.restUntil.Store(after + reviewEvery<<min(p.slowYields.Add(1)-1, maxDoublings))
+	case after-n >= minCohort:
 		p.yieldUntil.Store(after + 3*reviewEvery)
+		p.slowYields.Store(0)
 	}
 }

@@ -13,6 +13,7 @@ type server struct {
 	pacer
 	waiting, yields, taken int
 	interval               time.Duration // that a step's work takes
+	hog                    time.Duration // that something else runs for during each yield
 	nested                 bool
 }
 
@@ -23,6 +24,7 @@ func newServer(cores int) *server {
 		s.yields++
 		if !s.nested { // the others are ahead in the queue, and each takes one step
 			s.nested = true
+			time.Sleep(s.hog)
 			for range s.waiting {
 				s.work()
 			}
@@ -60,11 +62,22 @@ func TestStepsYieldOnlyWhileOthersWait(t *testing.T) {
 	})
 }
 
-func TestStepsNeverYieldToLongWork(t *testing.T) {
+func TestSlowStepsNeverYield(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer(1)
 		assert.Positive(t, s.yieldShare(30, short))
 		assert.Zero(t, s.yieldShare(30, long))
+	})
+}
+
+func TestStepsAllButStopYieldingBesideACompression(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(1)
+		assert.Greater(t, s.yieldShare(50, short), 0.5)
+		s.hog = 10 * time.Millisecond
+		assert.Less(t, s.yieldShare(50, short), 0.002)
+		s.hog = 0
+		assert.Greater(t, s.yieldShare(50, short), 0.5, "it has ended")
 	})
 }
 
