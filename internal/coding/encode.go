@@ -3,6 +3,7 @@ package coding
 import (
 	"bytes"
 	"io"
+	"runtime"
 	"sync"
 
 	"github.com/andybalholm/brotli"
@@ -50,11 +51,18 @@ func Encode(c Coding, plain []byte) []byte {
 	return coded
 }
 
+// minYield is the size from which a conversion first lets other requests run. They then
+// do not wait for it, and conversions follow each other with their tables still cached.
+const minYield = 16 << 10
+
 // Convert returns a whole body in another coding. It fails if the body is damaged
 // or decodes to more than length bytes.
 func Convert(from, to Coding, body []byte, length int64) ([]byte, error) {
 	if from == to {
 		return body, nil
+	}
+	if length >= minYield {
+		runtime.Gosched()
 	}
 	lane := converting.enter(length)
 	defer func() { <-lane }()
