@@ -29,6 +29,14 @@ var bounds = []drill{
 	}},
 	{"130 slow readers of such pages, without gzip", setup{}, largeJSON, slowReaders(130)},
 	{"1,200 slow readers of 1 MB files", setup{}, fixed(200, megabyte, "Content-Type: image/png"), slowReaders(1200)},
+	// A socket's buffers can take all of 1 MB, and the server then holds nothing.
+	{"1,200 slow readers of 5 MB files", setup{}, fixed(200, json5MB, "Content-Type: image/png"), func(d *stage) string {
+		for i := range 1200 {
+			stall(d.url + strconv.Itoa(i))
+		}
+		time.Sleep(2 * time.Second)
+		return ""
+	}},
 	{"Four 16 MB downloads drip on one site", setup{sites: 2}, dripping, func(d *stage) string {
 		for i := range 4 {
 			stall(d.url+"drip"+strconv.Itoa(i), "Host: "+siteName(0))

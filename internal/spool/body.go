@@ -57,9 +57,10 @@ type Body struct {
 	stored         store.Hold // counts the bytes instead, once an entry has them
 	isStored       bool
 	kept           bool
-	err            error  // io.EOF once it is complete
-	spare          []byte // a dropped chunk that can be written again
-	noReuse        bool   // a reader has left while it may still be using a chunk
+	tightUntil     int64    // the size up to which it flows through tightWindow
+	err            error    // io.EOF once it is complete
+	spares         [][]byte // dropped chunks that can be written again
+	noReuse        bool     // a reader has left while it may still be using a chunk
 	readers        []*Reader
 	moved          func() // see Divert
 
@@ -78,7 +79,11 @@ func (c chunk) end() int64 { return c.start + int64(len(c.data)) }
 func New(opts Options) *Body {
 	b := &Body{opts: opts, kept: opts.Keep && opts.Length <= opts.Limit}
 	b.grew.L, b.advanced.L = &b.mu, &b.mu
-	b.kept = b.kept && opts.Budget.account.CanHold(opts.Length)
+	noRoom := b.kept && !opts.Budget.account.CanHold(opts.Length)
+	if noRoom || !opts.Budget.ample() {
+		b.tighten()
+	}
+	b.kept = b.kept && !noRoom
 	if b.kept && opts.Length > 0 && opts.Length <= maxPreallocated {
 		b.reserve(int(opts.Length))
 		if b.kept {
@@ -123,6 +128,8 @@ func (b *Body) reserve(n int) {
 	b.kept = need <= b.opts.Limit && b.opts.Budget.reserve(&b.opts, need-b.arriving, need)
 	if b.kept {
 		b.arriving = need
+	} else if need <= b.opts.Limit {
+		b.tighten()
 	}
 }
 
@@ -152,7 +159,7 @@ func (b *Body) Write(p []byte) (int, error) {
 func (b *Body) append(p []byte) int {
 	last := len(b.chunks) - 1
 	if last < 0 || len(b.chunks[last].data) == cap(b.chunks[last].data) {
-		b.chunks = append(b.chunks, chunk{b.size, b.newChunk(b.chunkSize(len(p)))})
+		b.chunks = append(b.chunks, chunk{b.size, b.newChunk(len(p))})
 		last++
 	}
 	data := &b.chunks[last].data
@@ -170,7 +177,7 @@ func (b *Body) chunkSize(n int) int64 {
 		size = int64(n) // a body that comes in one write then needs no copy
 	} else if b.kept {
 		size = max(size, b.size/16)
-	} else if b.opts.Budget.exhausted() {
+	} else if b.tight() {
 		size = min(size, tightWindow)
 	}
 	if b.opts.Length >= 0 {
@@ -258,7 +265,7 @@ func (b *Body) end(err error) {
 	} else {
 		b.holdForReaders(b.size - b.base())
 	}
-	b.spare = nil
+	b.spares = nil
 	b.grew.Broadcast()
 	b.advanced.Broadcast()
 }

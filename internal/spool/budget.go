@@ -52,6 +52,7 @@ func (b *Budget) pressure() int64 {
 
 func (b *Budget) fits(n int64) bool { return b.pressure()+n <= b.limit.Load() }
 func (b *Budget) exhausted() bool   { return !b.fits(0) }
+func (b *Budget) ample() bool       { return b.fits(b.limit.Load() / 2) }
 
 // reserve takes n more bytes for a kept body, which will then have total.
 func (b *Budget) reserve(opts *Options, n, total int64) bool {

@@ -3,14 +3,19 @@ package spool
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 )
 
 const (
 	// window is how far a body that is not kept runs ahead of its fastest reader.
 	window = 256 << 10
-	// tightWindow replaces window while the budget is exhausted.
+	// tightWindow replaces window while memory is short.
 	tightWindow = 4 << 10
+	// tightSpan is how many bytes a body stays tight for. Bodies would otherwise take
+	// turns with the last of the budget, and make garbage of a window each time. It is
+	// more than a socket's buffers take in, so only a client that reads gets past it.
+	tightSpan = 8 << 20
 	// minLag keeps a small size limit from parting readers that are about as fast
 	// as the fastest.
 	minLag = 4 << 20
@@ -30,17 +35,15 @@ func (b *Body) keepPace() {
 		}
 		ahead, lag := int64(window), max(b.opts.Limit, minLag)
 		if b.opts.Budget.exhausted() {
-			ahead, lag = tightWindow, minLag
+			b.tighten()
+			lag = minLag
+		}
+		if b.tight() {
+			ahead = tightWindow
 		}
 		slowest, patience := b.slowest(min(fastest, b.size) - lag)
-		for len(b.chunks) > 1 && b.chunks[0].end() <= slowest {
-			if b.chunks[0].end() <= inUse && !b.noReuse && cap(b.chunks[0].data) <= maxChunk {
-				b.spare = b.chunks[0].data
-			}
-			b.chunks[0] = chunk{}
-			b.chunks = b.chunks[1:]
-		}
-		b.holdForReaders(b.size - b.base())
+		b.drop(slowest, inUse)
+		b.holdForReaders(b.size - b.base() + b.trimSpares(ahead))
 		switch {
 		case patience > 0:
 			timer := time.AfterFunc(patience, b.wakeWriter)
@@ -53,6 +56,9 @@ func (b *Body) keepPace() {
 		}
 	}
 }
+
+func (b *Body) tighten()    { b.tightUntil = b.size + tightSpan }
+func (b *Body) tight() bool { return b.size < b.tightUntil }
 
 // slowest returns the first offset that a reader still needs. If any are before
 // the limit, it also says how long to wait for them.
@@ -70,7 +76,9 @@ func (b *Body) slowest(limit int64) (offset int64, patience time.Duration) {
 			}
 			patience = min(left, cmp.Or(patience, left))
 		}
-		offset = min(offset, r.position)
+		// The chunk that it is sending is in memory anyway. If that stays, it is
+		// counted, and can be written again afterwards.
+		offset = min(offset, r.position, max(r.using, r.position-maxChunk))
 	}
 	return offset, patience
 }
@@ -81,15 +89,44 @@ func (b *Body) wakeWriter() {
 	b.advanced.Broadcast()
 }
 
-// newChunk returns an empty chunk of about this capacity. Relaying a body through
-// the same few chunks keeps it from making garbage as large as itself.
-func (b *Body) newChunk(size int64) []byte {
-	spare := b.spare
-	b.spare = nil
-	if int64(cap(spare)) == size {
-		return spare[:0]
+// drop removes the chunks before an offset. Those before inUse become spares.
+func (b *Body) drop(offset, inUse int64) {
+	n := 0
+	for ; n < len(b.chunks)-1 && b.chunks[n].end() <= offset; n++ {
+		if c := b.chunks[n]; c.end() <= inUse && !b.noReuse && cap(c.data) <= maxChunk {
+			b.spares = append(b.spares, c.data[:0])
+		}
 	}
-	return make([]byte, 0, size)
+	if len(b.chunks)-n <= window/minChunk {
+		b.chunks = slices.Delete(b.chunks, 0, n) // the next append then allocates nothing
+	} else {
+		clear(b.chunks[:n])
+		b.chunks = b.chunks[n:]
+	}
+}
+
+// trimSpares keeps the spares that fit in limit bytes, and returns their size.
+func (b *Body) trimSpares(limit int64) (size int64) {
+	b.spares = slices.DeleteFunc(b.spares, func(spare []byte) bool {
+		if size+int64(cap(spare)) > limit {
+			return true
+		}
+		size += int64(cap(spare))
+		return false
+	})
+	return size
+}
+
+// newChunk returns an empty chunk for n bytes that wait to be written. Relaying a body
+// through the same few chunks keeps it from making garbage as large as itself.
+func (b *Body) newChunk(n int) []byte {
+	last := len(b.spares) - 1
+	if last < 0 {
+		return make([]byte, 0, b.chunkSize(n))
+	}
+	spare := b.spares[last]
+	b.spares = slices.Delete(b.spares, last, last+1)
+	return spare
 }
 
 // base is the offset of the first byte that the body still has.

@@ -129,6 +129,74 @@ func TestReusedChunksNeverReachAReaderTwice(t *testing.T) {
 	}
 }
 
+// relayInSteps passes size bytes through a body to a reader that always holds a chunk
+// while the writer runs, as a slow client does. It returns the memory of all the chunks.
+func relayInSteps(t *testing.T, body *Body, size int) (allocated int) {
+	reader := body.Open(t.Context())
+	defer reader.Close()
+	go func() {
+		for err := error(nil); err == nil; {
+			_, err = body.Write(make([]byte, 32<<10))
+		}
+	}()
+	seen := map[*byte]bool{}
+	for size > 0 {
+		synctest.Wait()
+		data, err := reader.next(maxChunk)
+		require.NoError(t, err)
+		if !seen[&data[0]] {
+			seen[&data[0]] = true
+			allocated += cap(data)
+		}
+		size -= len(data)
+	}
+	return allocated
+}
+
+func TestSlowReaderMakesNoGarbage(t *testing.T) {
+	for limit, want := range map[int64]int{-1: 2 * tightWindow, 1 << 30: window + maxChunk} {
+		synctest.Test(t, func(t *testing.T) {
+			budget := &Budget{}
+			budget.SetLimit(limit)
+			body := New(Options{Budget: budget, Length: -1})
+			assert.LessOrEqual(t, relayInSteps(t, body, 4<<20), want)
+			assert.Zero(t, budget.Used())
+		})
+	}
+}
+
+func TestWindowWidensOnlyLongAfterMemoryWasShort(t *testing.T) {
+	const size = 5 << 20
+	for name, start := range map[string]func(*Budget) *Body{
+		"budget more than half used": func(budget *Budget) *Body {
+			budget.move("other", 0, 3*size)
+			return New(Options{Budget: budget, Length: -1})
+		},
+		"no room to arrive": func(budget *Budget) *Body {
+			body := New(Options{Budget: budget, Length: -1, Keep: true, Limit: size})
+			budget.move("other", 0, 4*size)
+			body.Reserve(size)
+			return body
+		},
+		"no room to be read": func(budget *Budget) *Body {
+			budget.account.Borrow(size)
+			return New(Options{Budget: budget, Length: 4 * size, Keep: true, Limit: 4 * size})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for read, widens := range map[int]bool{size: false, tightSpan + size: true} {
+				synctest.Test(t, func(t *testing.T) {
+					budget := NewBudget(store.NewAccount(4*size, func() {}))
+					budget.SetLimit(4 * size)
+					body := start(budget)
+					budget.SetLimit(1 << 30)
+					assert.Equal(t, widens, relayInSteps(t, body, read) >= window)
+				})
+			}
+		})
+	}
+}
+
 func TestWrongLengthBreaksTheBody(t *testing.T) {
 	for text, want := range map[string]error{"ab": io.ErrUnexpectedEOF, "abcd": ErrTooLong} {
 		body, _ := newBody(3, true)
