@@ -31,7 +31,7 @@ func (q *request) setAnswer(out outcome.Outcome) *answer {
 	a := &q.answer
 	a.W, a.R, a.Now, a.Outcome, a.Header = q.h.plan.Writer(q.w), q.r, q.now, out, ""
 	a.AcceptEncoding, a.Conditional, a.ForSurrogate = q.visitor.AcceptEncoding, q.visitor.Conditional, q.visitor.Surrogate
-	a.entry, a.stream, a.cause = nil, nil, nil
+	a.entry, a.stream, a.cause, a.Owner = nil, nil, nil, false
 	return a
 }
 
@@ -52,7 +52,7 @@ func (q *request) useFetched(f *fetch.Fetch) state {
 	a := q.setAnswer(q.outcomeOf(f))
 	a.entry, a.cause = r.Entry, r.Err
 	if !a.Outcome.Collapsed {
-		a.Header = r.OwnHeader
+		a.Header, a.Owner = r.OwnHeader, !r.Revalidated
 	} else if r.Failure == 0 {
 		a.Outcome.Status = outcome.Hit
 	}

@@ -47,7 +47,8 @@ func (x *Exchange) Body(r fetch.Response, body []byte, compress bool) fetch.Resp
 	x.announceCodings(&r)
 	held := r.Meta.Coding
 	if held == coding.Identity && compress && length <= coding.LargeBody {
-		held = x.accept.Choose(x.block.Responder.Offers(&r.Meta), held)
+		offers := x.block.Responder.Offers(&r.Meta)
+		held = x.accept.Affordable(x.accept.Choose(offers, held), offers)
 		body = coding.Encode(held, body)
 	}
 	r.Entry = store.NewEntry(r.Meta, held, body)

@@ -2,6 +2,7 @@
 package coding
 
 import (
+	"cmp"
 	"net/textproto"
 	"strconv"
 	"strings"
@@ -98,6 +99,17 @@ func (a Accept) Choose(offers []Coding, source Coding) Coding {
 		return Identity
 	}
 	return best
+}
+
+// Affordable returns the coding to make for a client whose favourite is c. Brotli takes
+// several times as long as the others, so it gives way while conversions are queueing,
+// unless the client would then get no compression.
+func (a Accept) Affordable(c Coding, offers []Coding) Coding {
+	if c != Brotli || !Busy() {
+		return c
+	}
+	a[Brotli] = 0
+	return cmp.Or(a.Choose(offers, Identity), c)
 }
 
 // Compressible reports whether a media type is text or otherwise shrinks.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -22,6 +23,27 @@ func TestRoundTripWithinALimit(t *testing.T) {
 		_, err = Decode(c, coded[:len(coded)-1], 1<<20)
 		assert.Error(t, err, "%v cut short", c)
 	}
+}
+
+func TestBusyOnlyWhileConversionsQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		defer func(usual lanes) { converting = usual }(converting)
+		converting = newLanes() // the bubble can wait only on its own channels
+		for range cores {
+			converting.enter(minYield)
+		}
+		for range busyBacklog * cores {
+			assert.False(t, Busy())
+			go Encode(Gzip, make([]byte, minYield))
+			synctest.Wait()
+		}
+		assert.True(t, Busy())
+		for range cores {
+			<-converting[0]
+		}
+		synctest.Wait()
+		assert.Zero(t, Backlog.Load())
+	})
 }
 
 func TestMeasureStreamsThePlainBytes(t *testing.T) {

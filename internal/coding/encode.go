@@ -61,6 +61,9 @@ func Convert(from, to Coding, body []byte, length int64) ([]byte, error) {
 	if from == to {
 		return body, nil
 	}
+	// On one core, the queue forms in the yield and never reaches the lane.
+	Backlog.Add(1)
+	defer Backlog.Add(-1)
 	if length >= minYield {
 		runtime.Gosched()
 	}

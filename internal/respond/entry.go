@@ -66,11 +66,17 @@ func (rp *Response) avoidRecoding() {
 	if rp.coding == coding.Identity || e.Body(rp.coding) != nil {
 		return
 	}
-	// In a full cache, another compressed body would push out a page to save a few
-	// bytes in a hundred. That pays only for a hot page.
-	if !recodesInline(e) {
+	held, _ := e.Source()
+	switch {
+	case !recodesInline(e):
 		rp.coding = coding.Identity // any body can be decoded as it is sent
-	} else if rp.hot || !rp.responder.Memory.Full() {
+	case rp.Owner && held != e.Coding:
+		// The body has just been compressed for this client, perhaps in a busier moment.
+	case coding.Busy():
+		rp.coding = rp.affordable()
+	case rp.hot || !rp.responder.Memory.Full():
+		// In a full cache, another compressed body would push out a page to save a few
+		// bytes in a hundred. That pays only for a hot page.
 		return
 	}
 	for c := coding.Gzip; c < coding.Count; c++ {

@@ -48,6 +48,7 @@ type Response struct {
 	AcceptEncoding []string // as the client sent it
 	Conditional    bool     // the request has a precondition or a range
 	ForSurrogate   bool     // a CDN is in front, and gets Meta.SurrogateHeader
+	Owner          bool     // the entry's body was fetched for this client
 	Outcome        outcome.Outcome
 	Now            time.Time
 	// Header replaces Meta.Header if it is not empty. It is for the client that
@@ -96,6 +97,11 @@ func (rs *Responder) favourite(rp *Response, m *store.Meta) coding.Coding {
 		return coding.Identity
 	}
 	return coding.ParseAccept(rp.AcceptEncoding).Choose(rs.Offers(m), m.Coding)
+}
+
+// affordable is the coding to make if the body does not yet exist in the response's.
+func (rp *Response) affordable() coding.Coding {
+	return coding.ParseAccept(rp.AcceptEncoding).Affordable(rp.coding, rp.responder.Offers(rp.meta))
 }
 
 // begin starts to open a response.

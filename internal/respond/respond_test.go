@@ -178,6 +178,18 @@ func TestLargeBodyIsRecodedInTheBackground(t *testing.T) {
 	assert.Equal(t, "br", sentIn("br, gzip"))
 }
 
+func TestOwnerGetsTheCodingThatWasMadeForIt(t *testing.T) {
+	fromOrigin := entryOf(text, coding.Gzip)
+	fromOrigin.Coding = coding.Gzip
+	for e, want := range map[*store.Entry]string{entryOf(text, coding.Zstd): "zstd", fromOrigin: "br"} {
+		rp, w := newResponse("GET", "Accept-Encoding: gzip, br, zstd")
+		rp.Owner = true
+		require.NoError(t, newResponder(t).OpenEntry(rp, e))
+		require.NoError(t, rp.Send(nil))
+		assert.Equal(t, want, w.Header().Get("Content-Encoding"))
+	}
+}
+
 func TestSurrogateFieldsGoOnlyToASurrogate(t *testing.T) {
 	rs, m := newResponder(t), metaOf("")
 	m.SurrogateHeader = store.Header("").With("Surrogate-Key", "a")

@@ -30,6 +30,8 @@ func (rs *Responder) OpenStream(rp *Response, s Stream) error {
 	source := s.Meta.Coding
 	if source != coding.Identity && rp.accepts(source) {
 		rp.coding = source // passing the origin's coding through saves work for each byte
+	} else {
+		rp.coding = rp.affordable()
 	}
 	rp.applyPreconditions()
 	if rp.hasBody() {

@@ -20,6 +20,9 @@ func (b *Body) OpenAs(ctx context.Context, from, to coding.Coding, resume Resume
 	if c := b.recoded[to]; c != nil {
 		return c.body.open(ctx, c.resumeBy(resume))
 	}
+	if to != coding.Identity {
+		coding.WaitTurn()
+	}
 	c := &conversion{from: from, to: to}
 	giveBack := c.takeMemory(&b.opts)
 	if giveBack == nil {
