@@ -47,9 +47,11 @@ type controller struct {
 	newShapeAt time.Duration
 	reviewedAt time.Duration
 	openedAt   time.Duration
+	unanswered int // requests given up since the last answer
 
 	newlyExempt bool // the queue may hold requests that need not wait
 	episode     episode
+	survey      survey // while it is active, the phase is draining
 	round       round
 	refusals    refusals
 
@@ -67,12 +69,19 @@ type episode struct {
 	typical time.Duration // the usual time of all shapes when it began
 	work    time.Duration // the usual times of the requests finished since then
 
+	surveyedAt time.Duration // when its survey ended; 0 if it has had none
+
 	unqueued mean // of the logarithms of the culprit's slow responses that met no crowd
 }
 
 // brought reports whether a shape came with the overload, so that its usual time
 // may have a queue in it.
-func (e *episode) brought(s *shape) bool { return s.firstAt > e.since-2*s.usual-minAge }
+func (e *episode) brought(s *shape) bool {
+	if e.surveyedAt > 0 {
+		return s.firstAt > e.surveyedAt
+	}
+	return s.firstAt > e.since-2*s.usual-minAge
+}
 
 func newController() *controller {
 	c := &controller{ceiling: minCeiling}
@@ -83,12 +92,18 @@ func newController() *controller {
 func (c *controller) places() int {
 	if c.phase == open {
 		return c.ceiling
+	} else if c.survey.active {
+		return scouts
 	}
 	return int(c.limit)
 }
 
 func (c *controller) hasRoom(now time.Duration) bool {
-	return c.used < c.places() || c.phase != open && now >= c.probeAt && c.used < c.ceiling
+	used := c.used
+	if c.survey.active {
+		used = c.scouting
+	}
+	return used < c.places() || c.phase != open && now >= c.probeAt && c.used < c.ceiling
 }
 
 func (c *controller) exempt(s *shape) bool {
@@ -116,12 +131,13 @@ func (c *controller) sent(p *Permit, now time.Duration) {
 	if c.used >= c.places() && now >= c.probeAt {
 		c.probeGap = min(2*c.probeGap, maxProbeGap)
 	}
-	c.add(p, !c.exempt(p.shape))
+	c.forgetIfDoubted(p.shape)
+	c.add(p, !c.exempt(p.shape), c.survey.active)
 	if p.flight.counted {
 		c.probeAt = now + max(c.probeGap, lateAfter(c.typical.usual))
 	}
 	s := p.shape
-	if s.samples+s.pioneers < firstSamples && (c.phase != draining || c.exempt(s)) && !p.request.Upload {
+	if s.samples+s.pioneers < firstSamples && (c.phase != draining || c.exempt(s) || p.flight.scout) && !p.request.Upload {
 		s.pioneers++
 		c.newShapeAt = now
 		p.flight.pioneer = s.samples + s.pioneers
@@ -138,7 +154,7 @@ func (c *controller) answered(p *Permit, status int, now time.Duration) {
 	if f.unwatched {
 		return
 	}
-	c.probeGap = minProbeGap
+	c.probeGap, c.unanswered = minProbeGap, 0
 	c.refusals.accept(f.level, now)
 	if !c.exempt(s) {
 		c.overtakenAt = max(c.overtakenAt, p.sentAt)
@@ -159,6 +175,10 @@ func (c *controller) answered(p *Permit, status int, now time.Duration) {
 		return
 	}
 	log := logOf(latency)
+	if f.counted && c.survey.active {
+		c.surveyed(p, f, log, now)
+		return
+	}
 	if f.counted && c.phase != open {
 		c.finished(p, now)
 		if known {
@@ -193,21 +213,23 @@ func (c *controller) learn(p *Permit, f flight, log float64, now time.Duration) 
 // begin puts a limit in force.
 func (c *controller) begin(culprit *shape, since, now time.Duration) {
 	c.episode = episode{number: c.episode.number + 1, began: now, level: c.used, culprit: culprit, since: since, typical: c.typical.usual}
+	c.passedAt = min(c.passedAt, since) // whatever has passed the queue does not share it
 	c.round.clear()
 	c.round = round{}
+	c.survey = survey{active: culprit != nil && !culprit.confirmed && culprit.usual >= minDoubted, waveAt: c.survey.waveAt}
 	c.phase, c.limit = draining, minLimit
 	c.probeGap, c.probeAt = minProbeGap, now+minProbeGap
 }
 
 func (c *controller) reopen(now time.Duration) {
-	c.phase, c.openedAt = open, now
+	c.phase, c.openedAt, c.survey.active = open, now, false
 	c.refusals.wall = 0
 }
 
 // finished notes that the origin is done with a request. While it drains its queue
 // it works flat out, so by Little's law its throughput gives the first limit.
 func (c *controller) finished(p *Permit, now time.Duration) {
-	if c.phase != draining {
+	if c.phase != draining || c.survey.active {
 		return
 	}
 	e := &c.episode
@@ -246,7 +268,7 @@ func (c *controller) review(now, lastHeld time.Duration) {
 	if c.phase == open || c.used >= c.places() {
 		return
 	}
-	if c.phase == draining {
+	if c.phase == draining && !c.survey.active {
 		c.setLimit(c.limit, now)
 	}
 	needed := max(lastHeld-c.episode.began, 0)

@@ -5,6 +5,8 @@ import "time"
 const (
 	// minParkAge is the least time before a request is taken for a long poll.
 	minParkAge = 500 * time.Millisecond
+	// A shape that usually takes over slowestPage is more likely a long poll than a page.
+	slowestPage = 5 * time.Second
 	// After pollsSeen of a shape's requests in a row, the rest are not waited for.
 	pollsSeen = 4
 	// maxUnwatched is the longest that a request whose end cannot be seen has a place.
@@ -17,6 +19,7 @@ type flight struct {
 	level     int  // places in use when it was sent, with its own
 	counted   bool // it uses a place
 	late      bool
+	scout     bool // it uses a place, and was sent during a survey
 	pioneer   int  // which of its shape's first samples it is, from 1; 0 if none
 	unwatched bool // it was abandoned or is an upload, so its time will not be known
 }
@@ -25,6 +28,8 @@ type flight struct {
 type flights struct {
 	flying []*Permit
 	used   int
+	// scouting is how many of those places scouts have.
+	scouting int
 	// overtakenAt is when the latest request to be answered was sent. Those sent
 	// before it have left any queue at the origin.
 	overtakenAt time.Duration
@@ -34,11 +39,14 @@ type flights struct {
 	stalled   bool // a request is late, and none has overtaken it
 }
 
-func (fs *flights) add(p *Permit, counted bool) {
+func (fs *flights) add(p *Permit, counted, inSurvey bool) {
 	fs.flying = append(fs.flying, p)
-	p.flight = flight{position: len(fs.flying), level: fs.used + 1, counted: counted, unwatched: p.request.Upload}
+	p.flight = flight{position: len(fs.flying), level: fs.used + 1, counted: counted, scout: counted && inSurvey, unwatched: p.request.Upload}
 	if counted {
 		fs.used++
+	}
+	if p.flight.scout {
+		fs.scouting++
 	}
 }
 
@@ -51,11 +59,14 @@ func (fs *flights) park(p *Permit) {
 	if f.counted {
 		fs.used--
 	}
+	if f.scout {
+		fs.scouting--
+	}
 	last := len(fs.flying) - 1
 	moved := fs.flying[last]
 	fs.flying[f.position-1], moved.flight.position = moved, f.position
 	fs.flying[last], fs.flying = nil, fs.flying[:last]
-	f.position, f.counted = 0, false
+	f.position, f.counted, f.scout = 0, false, false
 }
 
 // mostlyOf reports whether a shape has all but a quarter of the places in use.
@@ -105,7 +116,7 @@ func (c *controller) scan(now time.Duration) {
 			c.late(p, now)
 		}
 		switch {
-		case c.passedAt-p.sentAt > c.parkAge(): // a long poll, or a request that has hung by itself
+		case c.isPoll(p, now):
 			p.shape.overtaken++
 			c.park(p)
 		case c.phase != open && p.shape.overtaken >= pollsSeen && !c.stalled && age > c.typical.usual:
@@ -117,11 +128,33 @@ func (c *controller) scan(now time.Duration) {
 	c.stalled, c.unwatched = stalled, unwatched
 }
 
+// isPoll reports whether later requests show that this one is in no queue. It is a long
+// poll, or has hung by itself.
+func (c *controller) isPoll(p *Permit, now time.Duration) bool {
+	age := now - p.sentAt
+	if p.flight.scout && c.survey.latestAt > p.sentAt && age > max(minParkAge, 8*c.survey.latest) {
+		return true
+	}
+	return c.passedAt-p.sentAt > c.parkAge() && (c.phase != open || !p.shape.mayBePage(age, now))
+}
+
+// mayBePage reports whether a request of this age could still be a page that queues, even
+// if quicker requests have passed it. Those may be files, which need no worker.
+func (t *timing) mayBePage(age, now time.Duration) bool {
+	if !t.known() {
+		return age < slowestPage
+	}
+	return t.usual < slowestPage && age < 2*t.deadline(now)
+}
+
 func (c *controller) parkAge() time.Duration { return max(minParkAge, 8*c.typical.usual) }
 
 // presumedDone reports whether the origin should have finished a request whose end
 // cannot be seen.
 func (c *controller) presumedDone(p *Permit, age time.Duration) bool {
+	if p.flight.scout {
+		return age > scoutPatience
+	}
 	usual := c.usualOf(p.shape)
 	if p.sentAt < c.overtakenAt {
 		return age >= min(usual, c.parkAge())

@@ -44,10 +44,9 @@ func (p *Permit) Answered(status int) {
 // Abandon reports that the request was cancelled before its answer. The origin may
 // still be working on it, so an adaptive place is freed only when it should be done.
 func (p *Permit) Abandon() {
-	p.advance(answered, func(o *Origin, _ time.Duration) {
+	p.advance(answered, func(o *Origin, now time.Duration) {
 		if o.control != nil {
-			p.flight.unwatched = true
-			p.dropSample()
+			o.control.abandoned(p, now)
 		}
 	})
 }

@@ -97,6 +97,97 @@ func TestRandomHealthyOrigins(t *testing.T) {
 	})
 }
 
+func TestRandomHealthyOriginsThatAreBusyFromTheStart(t *testing.T) {
+	eachSeed(t, 10, func(t *testing.T, seed uint64) {
+		harmless(t, seed, 0.2, func(s *sim) *outcomes {
+			o := drawSite(s, 2500)
+			t.Log(o)
+			return o.visitors(0.7, 0, 30*o.unit)
+		})
+	})
+}
+
+func TestRandomOriginsFloodedFromTheStart(t *testing.T) {
+	eachSeed(t, 6, func(t *testing.T, seed uint64) {
+		o := drawSite(newSim(seed, 1), 600)
+		for range o.IntN(4 * o.backend.workers) {
+			o.backend.receive(call{work: o.around(o.latency, o.sigma)}, func(int) {})
+		}
+		settled, end := 90*o.unit, 130*o.unit
+		visitors := o.visitors(0.25, 0, end)
+		o.flood(o.logBetween(1.5, 4), 0, end)
+		busy := o.backend.watch(settled, end)
+		o.run()
+		served := visitors.since(settled).within(o.fair())
+		t.Logf("%v: served %.3f, busy %.3f", o, served, *busy)
+		assert.GreaterOrEqual(t, served, 0.9)
+		assert.GreaterOrEqual(t, *busy, 0.8)
+	})
+}
+
+// A cache that starts during a flood has never seen how quick the origin is when calm.
+// It cannot take back what it has sent, but must serve visitors once that is worked off.
+func TestStartBehindABacklog(t *testing.T) {
+	const capacity = 80
+	for _, c := range []struct {
+		manner         manner
+		backlog, nodes int
+		patience       time.Duration // the flood's
+		recovered      time.Duration
+	}{
+		{queues, 40, 1, 15 * second, 10 * second},
+		{queues, 100, 1, 15 * second, 20 * second},
+		{queues, 100, 3, 15 * second, 30 * second},
+		{queues, 100, 1, 30 * ms, 30 * second},
+		{queues, 300, 1, time.Minute, 40 * second},
+		{queues, 1000, 1, 5 * second, 60 * second},
+		{queues, 1000, 1, time.Minute, 55 * second},
+		{shares, 40, 1, 15 * second, 60 * second},
+		{shares, 1000, 1, 15 * second, 60 * second},
+	} {
+		t.Run(fmt.Sprintf("%v/%d behind/%d nodes/%v", c.manner, c.backlog, c.nodes, c.patience), func(t *testing.T) {
+			eachSeed(t, 1, func(t *testing.T, seed uint64) {
+				s, end := newSim(seed, c.nodes), c.recovered+30*second
+				s.backend.workers, s.backend.manner = 8, c.manner
+				work := func() time.Duration { return s.between(50*ms, 150*ms) }
+				for range c.backlog {
+					s.backend.receive(call{work: work()}, func(int) {})
+				}
+				visitors := s.stream(0.3*capacity, 0, end, func(i int) call { return page(i%60, "GET /*", work()) })
+				s.stream(5*capacity, 0, end, func(i int) call {
+					return call{From: address(20, i%2000), Shape: "GET / ?s", work: work(), timeout: c.patience}
+				})
+				busy := s.backend.watch(0, end)
+				s.run()
+				served := visitors.since(c.recovered).within(second)
+				t.Logf("served %.3f, busy %.3f, peak %d", served, *busy, s.peak)
+				assert.GreaterOrEqual(t, served, 0.95)
+				assert.GreaterOrEqual(t, *busy, 0.85)
+			})
+		})
+	}
+}
+
+func TestStartBehindABacklogBesideRoutesThatNeedNoWorker(t *testing.T) {
+	eachSeed(t, 3, func(t *testing.T, seed uint64) {
+		const recovered, end = 35 * second, 60 * second
+		s := newSim(seed, 1)
+		s.backend.workers, s.timeout = 8, 20*second
+		for range 100 {
+			s.backend.receive(call{work: 100 * ms}, func(int) {})
+		}
+		files := s.stream(100, 0, end, aside("GET /assets/*.css", ms))
+		polls := s.stream(10, 0, end, aside("GET /poll/*", 12*second))
+		visitors := s.stream(10, 0, end, func(i int) call { return page(i, "GET /*", s.around(100*ms, 0.3)) })
+		s.stream(300, 0, end, func(i int) call { return page(i, "GET / ?s", s.around(100*ms, 0.3)) })
+		s.run()
+		t.Logf("files p99 %v, polls failed %d, visitors %.3f", files.percentile(99), polls.since(recovered).failed(), visitors.since(recovered).within(second))
+		assert.Less(t, files.percentile(99), 50*ms)
+		assert.Zero(t, polls.since(recovered).failed())
+		assert.GreaterOrEqual(t, visitors.since(recovered).within(second), 0.95)
+	})
+}
+
 func TestOriginThatBecomesSlowerForGood(t *testing.T) {
 	eachSeed(t, 10, func(t *testing.T, seed uint64) {
 		o := drawSite(newSim(seed, 1), 5000)
@@ -214,17 +305,18 @@ func TestLongFloodOnThreeNodes(t *testing.T) {
 	})
 }
 
+func aside(shape traffic.Shape, work time.Duration) func(int) call {
+	return func(i int) call {
+		c := page(i, shape, work)
+		c.aside = true
+		return c
+	}
+}
+
 func TestRoutesThatNeedNoWorker(t *testing.T) {
 	eachSeed(t, 3, func(t *testing.T, seed uint64) {
 		s := newSim(seed, 1)
 		s.backend.workers, s.timeout = 6, 20*second
-		aside := func(shape traffic.Shape, work time.Duration) func(int) call {
-			return func(i int) call {
-				c := page(i, shape, work)
-				c.aside = true
-				return c
-			}
-		}
 		files := s.stream(100, 0, 30*second, aside("GET /assets/*.css", ms))
 		polls := s.stream(10, 0, 30*second, aside("GET /poll/*", 12*second))
 		visitors := s.stream(10, 0, 30*second, func(i int) call { return page(i, "GET /*", s.around(100*ms, 0.3)) })
@@ -237,6 +329,27 @@ func TestRoutesThatNeedNoWorker(t *testing.T) {
 		assert.GreaterOrEqual(t, visitors.since(9*second).within(second), 0.95)
 		assert.GreaterOrEqual(t, *busy, 0.85)
 	})
+}
+
+// Quick files pass slow pages, which must not make those look like long polls.
+func TestSlowPagesBesideQuickFiles(t *testing.T) {
+	for _, work := range []time.Duration{600 * ms, 1500 * ms, 4 * second} {
+		for _, filesPerSecond := range []float64{10, 100} {
+			t.Run(fmt.Sprint(work, " beside ", filesPerSecond), func(t *testing.T) {
+				eachSeed(t, 1, func(t *testing.T, seed uint64) {
+					s, start, end := newSim(seed, 1), 10*work, 70*work
+					s.backend.workers, s.timeout = 30, 15*work
+					capacity := 30 / work.Seconds()
+					files := s.stream(filesPerSecond, 0, end, aside("GET /assets/*.css", ms))
+					visitors := s.stream(capacity/5, 0, end, func(i int) call { return page(i, "GET /*", s.around(work, 0.3)) })
+					s.stream(4*capacity, start, end, func(i int) call { return page(i, "GET / ?s", s.around(work, 0.3)) })
+					s.run()
+					assert.GreaterOrEqual(t, visitors.since(40*work).within(5*work), 0.95)
+					assert.Less(t, files.percentile(99), 50*ms)
+				})
+			})
+		}
+	}
 }
 
 func TestOneStuckRouteHoldsUpNoOther(t *testing.T) {

@@ -23,16 +23,22 @@ const (
 // prompt notes a response that was on time.
 func (c *controller) prompt(p *Permit, latency, now time.Duration) {
 	s, level := p.shape, p.flight.level
+	asUsual := latency <= s.usual+s.usual/10+slack
+	// Behind a growing queue, a request sent after the shape's first answer would be slower,
+	// unless the ceiling had stopped the growth.
+	s.confirmed = s.confirmed || asUsual && c.phase == open && p.sentAt > s.firstAt && level < minCeiling/2
 	s.streak.prompt(p.sentAt)
 	c.streak.prompt(p.sentAt)
 	if now-s.firstAt > newFor {
 		c.oldStreak.prompt(p.sentAt)
 	}
-	c.ceiling = max(c.ceiling, 2*level)
+	if s.confirmed || asUsual {
+		c.ceiling = max(c.ceiling, 2*level)
+	}
+	c.passedQueue(p, latency, now)
 	if !c.exempt(s) {
 		c.passedAt = max(c.passedAt, p.sentAt)
 	}
-	c.passedQueue(p, latency, now)
 }
 
 // passedQueue notes a response that may have passed what was taken for a queue. That
@@ -40,6 +46,9 @@ func (c *controller) prompt(p *Permit, latency, now time.Duration) {
 func (c *controller) passedQueue(p *Permit, latency, now time.Duration) {
 	s, level, e := p.shape, p.flight.level, &c.episode
 	if c.phase == open || e.culprit == nil || c.round.number > 0 || 2*level < e.level || float64(level) <= 2*c.limit {
+		return
+	}
+	if c.survey.lastWave != 0 { // the usual times have been forgotten, so nothing is on time
 		return
 	}
 	if s == e.culprit {
@@ -72,6 +81,7 @@ func (c *controller) becameSlower(p *Permit, latency, now time.Duration) bool {
 	}
 	s.shift(e.unqueued.value - s.log)
 	s.samples, s.quickest, s.learnedAt = firstSamples, s.usual, now // few, so that it soon recovers from a mere pause
+	s.confirmed = true
 	return true
 }
 
@@ -96,6 +106,7 @@ func (c *controller) late(p *Permit, now time.Duration) {
 			c.begin(s, run.first, now)
 		}
 	}
+	c.survey.active = c.survey.active && !s.confirmed // its usual time will do
 	if c.phase != open && len(e.late) < maxLateShapes && !slices.Contains(e.late, s) {
 		e.late = append(e.late, s)
 	}

@@ -43,12 +43,13 @@ func (m *mean) add(x float64) {
 type timing struct {
 	log                float64
 	usual              time.Duration
-	quickest           time.Duration // of the first samples
+	quickest, slowest  time.Duration // of the first samples
 	samples            int
 	pioneers           int     // first requests that are in flight
 	first, earliest    mean    // of the logarithms of the first samples
 	level              float64 // how many requests were in flight when it took that long
 	firstAt, learnedAt time.Duration
+	confirmed          bool // the usual time has no growing queue in it
 
 	streak streak
 	// exemptIn is the episode in which the shape was found not to share the queue.
@@ -66,10 +67,15 @@ func (t *timing) known() bool { return t.samples >= 2 && t.samples >= t.pioneers
 // deadline is how long a request may take before it is late. A new shape may have
 // come with a flood, so only its quickest response is trusted at first.
 func (t *timing) deadline(now time.Duration) time.Duration {
+	deadline := lateAfter(t.usual)
 	if now-t.firstAt < 5*t.usual {
-		return lateAfter(min(t.usual, t.quickest+t.quickest/5))
+		deadline = lateAfter(min(t.usual, t.quickest+t.quickest/5))
 	}
-	return lateAfter(t.usual)
+	if !t.confirmed && t.samples >= firstSamples {
+		// The first samples may all have queued, and then twice their time is a long way off.
+		return min(deadline, t.slowest+t.slowest/4+minDoubted)
+	}
+	return deadline
 }
 
 func (t *timing) shift(by float64) {
@@ -82,7 +88,7 @@ func (t *timing) learnFirst(log float64, f flight, now time.Duration) {
 	if t.samples == 0 {
 		t.firstAt, t.quickest = now, durationOf(log)
 	}
-	t.quickest = min(t.quickest, durationOf(log))
+	t.quickest, t.slowest = min(t.quickest, durationOf(log)), max(t.slowest, durationOf(log))
 	t.samples++
 	t.level += (float64(f.level) - t.level) / float64(t.samples)
 	t.first.add(log)
