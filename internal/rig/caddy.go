@@ -190,6 +190,9 @@ func (c *Caddy) Caddyfile(site string) string {
 	if !strings.Contains(site, ":PORT") {
 		site = ":PORT { " + site + " }"
 	}
+	if replaces := strings.Contains(site, "handle_response") || strings.Contains(site, "intercept"); replaces && c.Origin.server != nil {
+		servers.AvoidDialRace(c.Origin.server)
+	}
 	global := fmt.Sprintf("{ admin %s; persist_config off; auto_https disable_redirects; skip_install_trust; default_bind 127.0.0.1; "+
 		"grace_period 2s; storage file_system DIR/data; log { output file DIR/log { roll_disabled }; format json }; %s }\n", c.AdminAddress(), c.Global)
 	return Unfold(strings.NewReplacer(

@@ -19,6 +19,7 @@ import (
 	_ "github.com/caddyserver/caddy/v2/modules/standard"
 	"github.com/stretchr/testify/require"
 
+	"github.com/breakwater-cache/breakwater/internal/rig/servers"
 	"github.com/breakwater-cache/breakwater/internal/routes"
 )
 
@@ -136,9 +137,7 @@ func (s site) get(target string, fields ...string) *httptest.ResponseRecorder {
 // field names and values. It returns the address.
 func newOrigin(t *testing.T, status int, fields ...string) string {
 	origin := httptest.NewUnstartedServer(answer(status, fields...))
-	// If a request gets an idle connection while it dials, Caddy's dialer reads the
-	// request's variables too late, and races with the routes that replace the response.
-	origin.Config.SetKeepAlivesEnabled(false)
+	servers.AvoidDialRace(origin)
 	origin.Start()
 	t.Cleanup(origin.Close)
 	return origin.Listener.Addr().String()

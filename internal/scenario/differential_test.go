@@ -50,6 +50,7 @@ func newDifferential(t *testing.T) *differential {
 	d := &differential{t: t, origin: &carelessOrigin{questions: map[string][]question{}}, counts: map[string]int{}}
 	// The rig's origin would keep every request until the test ends.
 	server := httptest.NewServer(d.origin)
+	servers.AvoidDialRace(server)
 	t.Cleanup(server.Close)
 	d.caddy = rig.New(t, &rig.Origin{Address: server.Listener.Addr().String()}).Run("respond ok")
 	for name := range strings.FieldsSeq("inner/1 inner/a/1 inner/b/1 inner/a/2.css outer/1 outer/a/1 outer/a/2.css outer/store/0 outer/store/1 outer/store/2") {
