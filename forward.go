@@ -72,7 +72,7 @@ func (q *request) forward() state {
 
 func (q *request) newForwarding() *forwarding {
 	w, fw := &q.waiting, &forwarding{q: q, turn: q.turnFor(q.r, q.sent.Method)}
-	fw.turn.request.Upload = q.r.ContentLength > maxSmallUpload || q.r.ContentLength < 0 && !isRead(q.r.Method)
+	fw.turn.permit.Upload = q.r.ContentLength > maxSmallUpload || q.r.ContentLength < 0 && !isRead(q.r.Method)
 	fw.turn.probe, q.probe = q.probe, nil
 	if !w.probing {
 		w.leave()
@@ -81,7 +81,7 @@ func (q *request) newForwarding() *forwarding {
 	case w.probing:
 		reserved := w.seat.Own
 		fw.fill = q.share(reserved, inBackground)
-		fw.exchange, fw.turn.request.Waiters, fw.turn.request.Spare = fw.fill.exchange, reserved.Waiters(), reserved.IsTakeover()
+		fw.exchange, fw.turn.permit.Waiters, fw.turn.permit.Spare = fw.fill.exchange, reserved.Waiters(), reserved.IsTakeover()
 		w.seat.Leave() // it waits for nothing, though others wait for it
 	case q.access == passed:
 		fw.afterWrite = q.watchWrite()

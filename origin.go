@@ -92,8 +92,8 @@ func (q *request) share(f *fetch.Fetch, p purpose) *sharedRequest {
 	s.header = q.w.Header().Clone()
 	s.r, s.cancel = q.detach(headerOnly(s.header))
 	s.turn = q.turnFor(s.r, s.r.Method)
-	s.turn.request.Waiters, s.turn.request.Background = f.Waiters(), p == inBackground
-	s.turn.request.Spare = f.IsTakeover() || p == pastLockTimeout
+	s.turn.permit.Waiters, s.turn.permit.Background = f.Waiters(), p == inBackground
+	s.turn.permit.Spare = f.IsTakeover() || p == pastLockTimeout
 	return s
 }
 
@@ -113,7 +113,7 @@ func (q *request) startFetch(f *fetch.Fetch, p purpose) {
 		detach.ShareUpstream(q.r, s.r)
 	}
 	if p == forClient && q.mayServeStale(whenShed) && !q.h.cache.Doubts(q.stale) {
-		s.turn.request.Patience = 0
+		s.turn.permit.Patience = 0
 	}
 	s.start()
 }
@@ -142,7 +142,7 @@ func (s *sharedRequest) start() {
 // Admit implements fetch.Origin.
 func (s *sharedRequest) Admit(ctx context.Context, alone bool) (fetch.Permit, error) {
 	if degraded := s.purpose != forClient || alone || !s.h.cache.Available(); degraded && !s.key.Credentialed {
-		s.turn.request.Cap = s.h.degraded
+		s.turn.permit.Cap = s.h.degraded
 	}
 	return &s.turn, s.turn.take(ctx)
 }

@@ -15,10 +15,9 @@ import (
 
 // turn is one request's place under the origin limit. It implements fetch.Permit.
 type turn struct {
-	origin  *limit.Origin // nil if no limit applies
-	request limit.Request
-	permit  *limit.Permit
-	probe   *bloomProbe
+	origin *limit.Origin // nil if no limit applies
+	permit limit.Permit
+	probe  *bloomProbe
 	account
 }
 
@@ -46,7 +45,7 @@ func (q *request) turnFor(r *http.Request, method string) turn {
 	}
 	t.account = q.openAccount(upstream, method)
 	if t.origin != nil {
-		t.request = limit.Request{
+		t.permit.Request = limit.Request{
 			From: traffic.AddressOf(r), Shape: traffic.ShapeOf(method, q.sent.URL), Site: h.plain.ID,
 			URL: maphash.String(urlSeed, r.Host) ^ maphash.String(urlSeed, q.sent.RequestURI), Patience: h.settings.QueueTimeout,
 		}
@@ -58,11 +57,11 @@ func (q *request) turnFor(r *http.Request, method string) turn {
 func (t *turn) take(ctx context.Context) (err error) {
 	if t.origin != nil {
 		t.counters.Queued.Add(1)
-		t.permit, err = t.origin.Acquire(ctx, t.request)
+		err = t.origin.Acquire(ctx, &t.permit)
 		t.counters.Queued.Add(-1)
 	}
 	if err == nil {
-		t.send(t.request.Background)
+		t.send(t.permit.Background)
 	}
 	return err
 }

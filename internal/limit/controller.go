@@ -137,7 +137,7 @@ func (c *controller) sent(p *Permit, now time.Duration) {
 		c.probeAt = now + max(c.probeGap, lateAfter(c.typical.usual))
 	}
 	s := p.shape
-	if s.samples+s.pioneers < firstSamples && (c.phase != draining || c.exempt(s) || p.flight.scout) && !p.request.Upload {
+	if s.samples+s.pioneers < firstSamples && (c.phase != draining || c.exempt(s) || p.flight.scout) && !p.Upload {
 		s.pioneers++
 		c.newShapeAt = now
 		p.flight.pioneer = s.samples + s.pioneers

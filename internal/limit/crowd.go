@@ -63,9 +63,9 @@ type standing struct {
 func (c *crowd) count(p *Permit, h *history, now time.Duration) standing {
 	c.all.add(now)
 	return standing{
-		client:   countIn(&c.clients, p.request.From.Client(), now),
+		client:   countIn(&c.clients, p.From.Client(), now),
 		shape:    countIn(&c.shapes, h.group(p.shape), now),
-		site:     countIn(&c.sites, p.request.Site, now),
+		site:     countIn(&c.sites, p.Site, now),
 		handicap: h.handicap(p),
 	}
 }
@@ -86,11 +86,11 @@ func (c *crowd) weigh(p *Permit, now time.Duration) float64 {
 	s, all := &p.waiting.standing, c.all.get(now)+fewRequests
 	weight := (s.client.get(now)+s.shape.get(now))/all + s.handicap
 	var waiters int32
-	if p.request.Waiters != nil {
-		waiters = p.request.Waiters.Load()
+	if p.Waiters != nil {
+		waiters = p.Waiters.Load()
 	}
 	s.wanted = s.wanted || waiters > 0
-	if waiters <= 0 && (p.request.Background || s.wanted) {
+	if waiters <= 0 && (p.Background || s.wanted) {
 		weight += backgroundWeight
 	}
 	return weight/float64(max(waiters, 1)) + s.site.get(now)/all

@@ -41,7 +41,7 @@ type flights struct {
 
 func (fs *flights) add(p *Permit, counted, inSurvey bool) {
 	fs.flying = append(fs.flying, p)
-	p.flight = flight{position: len(fs.flying), level: fs.used + 1, counted: counted, scout: counted && inSurvey, unwatched: p.request.Upload}
+	p.flight = flight{position: len(fs.flying), level: fs.used + 1, counted: counted, scout: counted && inSurvey, unwatched: p.Upload}
 	if counted {
 		fs.used++
 	}

@@ -70,10 +70,10 @@ func (h *history) record(p *Permit, status int, crowded bool) {
 		// A flood's clients get good answers too. So in a crowd one counts only where
 		// most get 404s.
 		if !crowded || s.absent > 0.5 {
-			h.regulars.Put(p.request.From.Client(), struct{}{})
+			h.regulars.Put(p.From.Client(), struct{}{})
 		}
-		if p.request.URL != 0 {
-			h.existing.Put(p.request.URL, struct{}{})
+		if p.URL != 0 {
+			h.existing.Put(p.URL, struct{}{})
 		}
 		s.absent -= weight * s.absent
 	}
@@ -81,10 +81,10 @@ func (h *history) record(p *Permit, status int, crowded bool) {
 
 // handicap tells visitors from a flood that has their shape and many addresses.
 func (h *history) handicap(p *Permit) (weight float64) {
-	if _, regular := h.regulars.Get(p.request.From.Client()); !regular {
+	if _, regular := h.regulars.Get(p.From.Client()); !regular {
 		weight += strangerWeight
 	}
-	if _, exists := h.existing.Get(p.request.URL); !exists {
+	if _, exists := h.existing.Get(p.URL); !exists {
 		weight += absentWeight * p.shape.absent
 	}
 	return weight

@@ -97,15 +97,17 @@ func NewFixed(name string, n int, onChange func(Status)) *Origin {
 	return &Origin{name: name, fixed: n, onChange: onChange, clock: newWallClock(), history: newHistory()}
 }
 
-// Acquire waits until a request may go to the origin. Its error is ErrShed or the
-// context's. The caller must release the permit.
-func (o *Origin) Acquire(ctx context.Context, r Request) (*Permit, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	p := &Permit{origin: o, request: r}
+// Acquire waits until a new permit's request may go to the origin. Its error is ErrShed
+// or the context's. The caller must release the permit, and may no longer copy it.
+func (o *Origin) Acquire(ctx context.Context, p *Permit) error {
 	var decided chan struct{}
 	o.mu.Lock()
+	// Asking walks all of Caddy's contexts, which pays only while places are short.
+	if o.crowd != nil && ctx.Err() != nil {
+		o.mu.Unlock()
+		return ctx.Err()
+	}
+	p.origin = o
 	o.arrive(p)
 	state := p.state
 	if state == queued {
@@ -114,26 +116,26 @@ func (o *Origin) Acquire(ctx context.Context, r Request) (*Permit, error) {
 	}
 	o.mu.Unlock()
 	if state == queued {
-		patience := time.NewTimer(r.Patience)
+		patience := time.NewTimer(p.Patience)
 		defer patience.Stop()
 		select {
 		case <-decided:
 		case <-patience.C:
 		case <-ctx.Done():
 			o.withdraw(p)
-			return nil, ctx.Err()
+			return ctx.Err()
 		}
 		state = o.stopWaiting(p)
 	}
 	if state != sent {
-		return nil, ErrShed
+		return ErrShed
 	}
-	return p, nil
+	return nil
 }
 
 // arrive sends, queues or sheds a request.
 func (o *Origin) arrive(p *Permit) {
-	now, r := o.clock.now(), &p.request
+	now, r := o.clock.now(), &p.Request
 	if o.adaptive && o.control == nil {
 		o.control = newController()
 	}
@@ -211,7 +213,7 @@ func (o *Origin) send(p *Permit, now time.Duration) {
 func (o *Origin) refuse(p *Permit, counted bool) {
 	p.state = finished
 	if counted {
-		o.shed.add(&p.request)
+		o.shed.add(&p.Request)
 	}
 	p.wake()
 }

@@ -25,9 +25,18 @@ func bubble(t *testing.T, test func(t *testing.T)) {
 	})
 }
 
+// acquire returns nil with an error.
+func acquire(ctx context.Context, o *Origin, r Request) (*Permit, error) {
+	p := &Permit{Request: r}
+	if err := o.Acquire(ctx, p); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
 func mustAcquire(t *testing.T, o *Origin, r Request) *Permit {
 	t.Helper()
-	p, err := o.Acquire(t.Context(), r)
+	p, err := acquire(t.Context(), o, r)
 	require.NoError(t, err)
 	return p
 }
@@ -37,7 +46,7 @@ func enqueue(o *Origin, r Request) chan *Permit {
 	r.Patience = time.Minute
 	got := make(chan *Permit, 1)
 	go func() {
-		p, _ := o.Acquire(context.Background(), r)
+		p, _ := acquire(context.Background(), o, r)
 		got <- p
 	}()
 	synctest.Wait()
@@ -59,7 +68,7 @@ func TestFixedPlaceLastsUntilRelease(t *testing.T) {
 		assert.Equal(t, 1, o.Status().InFlight)
 		second.Release()
 		assert.Zero(t, o.Status().InFlight)
-		var none *Permit
+		var none Permit
 		none.Answered(200)
 		none.Abandon()
 		none.Release()
@@ -70,13 +79,13 @@ func TestWaitingEnds(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		o := NewFixed("o", 1, nil)
 		defer mustAcquire(t, o, Request{}).Release()
-		_, err := o.Acquire(t.Context(), Request{})
+		_, err := acquire(t.Context(), o, Request{})
 		assert.ErrorIs(t, err, ErrShed)
-		_, err = o.Acquire(t.Context(), Request{Patience: second, Shape: "GET / ?s", Site: "a", From: address(10, 1)})
+		_, err = acquire(t.Context(), o, Request{Patience: second, Shape: "GET / ?s", Site: "a", From: address(10, 1)})
 		assert.ErrorIs(t, err, ErrShed)
 		ctx, cancel := context.WithTimeout(t.Context(), ms)
 		defer cancel()
-		_, err = o.Acquire(ctx, Request{Patience: second})
+		_, err = acquire(ctx, o, Request{Patience: second})
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 		status := o.Status()
 		assert.Zero(t, status.Queued)
@@ -159,7 +168,7 @@ func TestSpareRequests(t *testing.T) {
 		}
 		require.True(t, o.Status().Overloaded)
 		began := time.Now()
-		_, err := o.Acquire(t.Context(), Request{Spare: true, Patience: time.Minute})
+		_, err := acquire(t.Context(), o, Request{Spare: true, Patience: time.Minute})
 		assert.ErrorIs(t, err, ErrShed)
 		assert.Zero(t, time.Since(began))
 	})
@@ -195,7 +204,7 @@ func TestLimitsHoldUnderContention(t *testing.T) {
 				if rand.IntN(4) == 0 {
 					go cancel()
 				}
-				p, err := origins[i].Acquire(ctx, r)
+				p, err := acquire(ctx, origins[i], r)
 				cancel()
 				if err != nil {
 					assert.ErrorIs(t, err, context.Canceled)
@@ -247,9 +256,9 @@ func TestMemoryIsBounded(t *testing.T) {
 	before, o := liveBytes(), s.nodes[0]
 	full := NewCap(0)
 	for i := range 1_000_000 {
-		p := &Permit{origin: o, request: Request{From: address(10, i), Shape: traffic.Shape(fmt.Sprint(i / 2)), URL: uint64(i)}}
+		p := &Permit{origin: o, Request: Request{From: address(10, i), Shape: traffic.Shape(fmt.Sprint(i / 2)), URL: uint64(i)}}
 		if i%100 == 0 {
-			p.request.Cap, p.request.Patience, p.request.Site = full, time.Hour, fmt.Sprint(i)
+			p.Cap, p.Patience, p.Site = full, time.Hour, fmt.Sprint(i)
 		}
 		o.arrive(p)
 		if p.state == sent {
@@ -266,7 +275,7 @@ func BenchmarkUnloaded(b *testing.B) {
 	o := NewAdaptive("o", nil)
 	b.ReportAllocs()
 	for i := 0; b.Loop(); i++ {
-		p, _ := o.Acquire(context.Background(), Request{From: address(10, i%100), Shape: "GET /posts/*", Site: "a", URL: uint64(i), Patience: second})
+		p, _ := acquire(context.Background(), o, Request{From: address(10, i%100), Shape: "GET /posts/*", Site: "a", URL: uint64(i), Patience: second})
 		p.Answered(200)
 		p.Release()
 	}

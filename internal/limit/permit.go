@@ -13,12 +13,12 @@ const (
 	finished
 )
 
-// Permit is a request's place at the origin. Its methods may be called on nil,
-// from any goroutine, and more than once.
+// Permit is a request's place at the origin. Its methods may be called on one that was
+// never acquired, from any goroutine, and more than once.
 type Permit struct {
-	origin  *Origin
-	request Request
-	shape   *shape
+	Request
+	origin *Origin
+	shape  *shape
 
 	// The origin's lock guards the rest.
 	waiting *waiting // nil unless it is queued
@@ -64,10 +64,10 @@ func (p *Permit) Release() {
 // advance moves a request on to a later state. It calls ended if the request was
 // waiting for the origin until now.
 func (p *Permit) advance(to state, ended func(o *Origin, now time.Duration)) {
-	if p == nil {
+	o := p.origin
+	if o == nil {
 		return
 	}
-	o := p.origin
 	o.mu.Lock()
 	from := p.state
 	if from >= to || from == answered && o.adaptive {
@@ -82,11 +82,11 @@ func (p *Permit) advance(to state, ended func(o *Origin, now time.Duration)) {
 	if from == sent {
 		ended(o, now)
 	}
-	if from == sent && p.request.Cap != nil {
+	if from == sent && p.Cap != nil {
 		// The Cap may call any origin, and that must see both places free.
-		p.request.Cap.free()
+		p.Cap.free()
 		o.mu.Unlock()
-		p.request.Cap.offer()
+		p.Cap.offer()
 		o.mu.Lock()
 		now = o.clock.now()
 	}

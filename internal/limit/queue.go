@@ -61,11 +61,11 @@ func (q *queue) laneOf(c *Cap) int {
 
 // add queues a request. If there is no room it takes out the worst, and returns it.
 func (q *queue) add(p *Permit, c *crowd, now time.Duration) (worst *Permit) {
-	i := q.laneOf(p.request.Cap)
+	i := q.laneOf(p.Cap)
 	if i < 0 {
 		i = len(q.lanes)
-		q.lanes = append(q.lanes, &lane{cap: p.request.Cap})
-		p.request.Cap.watch(p.origin, true)
+		q.lanes = append(q.lanes, &lane{cap: p.Cap})
+		p.Cap.watch(p.origin, true)
 	}
 	l := q.lanes[i]
 	q.rank(p, c, now)
@@ -81,7 +81,7 @@ func (q *queue) add(p *Permit, c *crowd, now time.Duration) (worst *Permit) {
 }
 
 func (q *queue) remove(p *Permit) {
-	i := q.laneOf(p.request.Cap)
+	i := q.laneOf(p.Cap)
 	permits := q.lanes[i].permits
 	from, _ := slices.BinarySearchFunc(permits, p, worstFirst)
 	q.removeAt(i, from+slices.Index(permits[from:], p))

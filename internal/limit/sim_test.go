@@ -208,7 +208,7 @@ func (s *sim) nodeFor(from traffic.Address) *Origin {
 func (s *sim) ask(c call, done func(outcome)) {
 	o, began, over := s.nodeFor(c.From), s.time, false
 	c.Patience = s.patience
-	p := &Permit{origin: o, request: c.Request}
+	p := &Permit{origin: o, Request: c.Request}
 	end := func(status int) {
 		if !over {
 			over = true

@@ -39,6 +39,10 @@ type survey struct {
 func (c *controller) abandoned(p *Permit, now time.Duration) {
 	p.flight.unwatched = true
 	p.dropSample()
+	if f := &p.flight; f.position > 0 { // a copy keeps the place, so that the permit's owner can be collected
+		c.flying[f.position-1] = new(*p)
+		*f = flight{}
+	}
 	c.unanswered++
 	if c.phase == open && c.unanswered >= manyUnanswered && c.used >= c.ceiling && !p.shape.confirmed {
 		c.begin(nil, now, now)

@@ -3,12 +3,14 @@
 package traffic
 
 import (
+	"hash/maphash"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 )
@@ -61,11 +63,31 @@ func ShapeOf(method string, u *url.URL) Shape {
 	if directory != "" {
 		shape = appendWord(append(shape, '*'), path.Ext(u.Path))
 	}
-	if u.RawQuery == "" {
-		return Shape(shape)
+	if u.RawQuery != "" {
+		shape = appendNames(shape, u.RawQuery)
 	}
+	return intern(shape)
+}
+
+// recentShapes spares most requests an allocation, since a site has few shapes.
+var (
+	recentShapes [256]atomic.Pointer[Shape]
+	shapeSeed    = maphash.MakeSeed()
+)
+
+func intern(text []byte) Shape {
+	slot := &recentShapes[maphash.Bytes(shapeSeed, text)%uint64(len(recentShapes))]
+	if known := slot.Load(); known != nil && string(*known) == string(text) {
+		return *known
+	}
+	shape := Shape(text)
+	slot.Store(&shape)
+	return shape
+}
+
+func appendNames(shape []byte, query string) []byte {
 	names := make([]string, 0, maxParameters)
-	for pair := range strings.SplitSeq(u.RawQuery, "&") {
+	for pair := range strings.SplitSeq(query, "&") {
 		name, _, _ := strings.Cut(pair, "=")
 		if name != "" && len(names) < maxParameters && !slices.Contains(names, name) {
 			names = append(names, name)
@@ -76,7 +98,7 @@ func ShapeOf(method string, u *url.URL) Shape {
 	for _, name := range names {
 		shape, separator = appendWord(append(shape, separator...), name), "&"
 	}
-	return Shape(shape)
+	return shape
 }
 
 func appendWord(shape []byte, word string) []byte {
