@@ -57,8 +57,8 @@ func (o *site) visitors(load float64, from, to time.Duration) *outcomes {
 	})
 }
 
-func (o *site) flood(load float64, from, to time.Duration) *outcomes {
-	return o.stream(load*o.capacity(), from, to, func(int) call {
+func (o *site) flood(load float64, from, to time.Duration) {
+	o.stream(load*o.capacity(), from, to, func(int) call {
 		return call{Request: Request{From: address(20, o.IntN(2000)), Shape: "GET / ?s"}, work: o.around(o.latency, o.sigma)}
 	})
 }
