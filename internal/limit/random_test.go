@@ -66,21 +66,26 @@ func (o *site) flood(load float64, from, to time.Duration) {
 // fair is a time in which a visitor should be served under a flood.
 func (o *site) fair() time.Duration { return max(second, 15*o.latency) }
 
+// checkFlood runs a flood from start on. Once it has settled, visitors must be served.
+func (o *site) checkFlood(t *testing.T, start time.Duration) {
+	settled, end := 90*o.unit, 130*o.unit
+	visitors := o.visitors(0.25, 0, end)
+	o.flood(o.logBetween(1.5, 4), start, end)
+	busy := o.backend.watch(settled, end)
+	o.run()
+	served := visitors.since(settled).within(o.fair())
+	t.Logf("%v: served %.3f, busy %.3f", o, served, *busy)
+	assert.GreaterOrEqual(t, served, 0.9)
+	assert.GreaterOrEqual(t, *busy, 0.8)
+}
+
 func TestRandomOriginsUnderFlood(t *testing.T) {
 	for _, m := range []manner{queues, thrashes, refuses, shares} {
 		t.Run(m.String(), func(t *testing.T) {
 			eachSeed(t, 4, func(t *testing.T, seed uint64) {
 				o := drawSite(newSim(seed, 1), 2500)
 				o.backend.manner = m
-				start, settled, end := 20*o.unit, 90*o.unit, 130*o.unit
-				visitors := o.visitors(0.25, 0, end)
-				o.flood(o.logBetween(1.5, 4), start, end)
-				busy := o.backend.watch(settled, end)
-				o.run()
-				served := visitors.since(settled).within(o.fair())
-				t.Logf("%v: served %.3f, busy %.3f", o, served, *busy)
-				assert.GreaterOrEqual(t, served, 0.9)
-				assert.GreaterOrEqual(t, *busy, 0.8)
+				o.checkFlood(t, 20*o.unit)
 			})
 		})
 	}
@@ -113,15 +118,7 @@ func TestRandomOriginsFloodedFromTheStart(t *testing.T) {
 		for range o.IntN(4 * o.backend.workers) {
 			o.backend.receive(call{work: o.around(o.latency, o.sigma)}, func(int) {})
 		}
-		settled, end := 90*o.unit, 130*o.unit
-		visitors := o.visitors(0.25, 0, end)
-		o.flood(o.logBetween(1.5, 4), 0, end)
-		busy := o.backend.watch(settled, end)
-		o.run()
-		served := visitors.since(settled).within(o.fair())
-		t.Logf("%v: served %.3f, busy %.3f", o, served, *busy)
-		assert.GreaterOrEqual(t, served, 0.9)
-		assert.GreaterOrEqual(t, *busy, 0.8)
+		o.checkFlood(t, 0)
 	})
 }
 
